@@ -1,0 +1,51 @@
+"""CuPy: its solvers report failure only on request, and work on the current device."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any, Self
+
+import array_api_compat as compat
+import cupy
+import cupyx
+
+from xpfit._backends.standard import Array, Backend, Kernel
+
+
+class CupyBackend(Backend):
+    @classmethod
+    def of(cls, x: Array) -> Self:
+        # A cupy.cuda.Device cannot be hashed, so the backend keeps its number.
+        return cls(compat.array_namespace(x), x.device.id, cupy.dtype("float64"))
+
+    @property
+    def on_gpu(self) -> bool:
+        return True
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        with cupy.cuda.Device(self.device):
+            yield
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
+        with self.scope():
+            return cupy.full(shape, value, dtype=self.wide if dtype is None else dtype)
+
+    def diagonal(self, values: Array) -> Array:
+        return cupy.eye(values.shape[-1], dtype=values.dtype) * values
+
+    def from_numpy(self, x: Array, dtype: Any = None) -> Array:
+        with self.scope():
+            return cupy.asarray(x, dtype=dtype)
+
+    def to_numpy(self, x: Array) -> Array:
+        return cupy.asnumpy(x)
+
+    def memory(self) -> int:
+        return int(cupy.cuda.Device(self.device).mem_info[1])
+
+    def qr_upper(self, a: Array) -> Array:
+        return cupy.linalg.qr(a, mode="r")
+
+    def nan_on_failure(self, function: Kernel, a: Array) -> Array:
+        with cupyx.errstate(linalg="raise"):
+            return super().nan_on_failure(function, a)

@@ -1,0 +1,173 @@
+"""NumPy and SciPy's sparse matrices: a thread per range of rows, and products that suit BLAS."""
+
+import contextvars
+import functools
+import math
+import sys
+import threading
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from xpfit._backends.standard import SETTINGS_LOCK, Array, Backend, Kernel
+
+_NARROW = 16  # NumPy's inner loop is slow over rows shorter than this
+_SYRK = 96  # from this many columns, syrk beats BLAS's kernels for small matrices
+_WORKER = "xpfit-worker"
+
+
+@functools.cache
+def _blas() -> Any:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas")
+
+
+@dataclass(frozen=True, eq=False)
+class NumpyBackend(Backend):
+    __hash__ = object.__hash__
+    # From this many columns, BLAS's own threads do as well as ours, in less memory.
+    widest_in_threads: ClassVar[int] = 512
+
+    def __reduce__(self) -> str:
+        return "NUMPY"
+
+    def floating(self, dtype: Any) -> Any:
+        if dtype.kind not in "fiub":
+            return None
+        return np.dtype(np.float32) if dtype.kind == "f" and dtype.itemsize <= 4 else self.wide
+
+    def from_numpy(self, x: Array, dtype: Any = None) -> Array:
+        return np.asarray(x, dtype=dtype)
+
+    def to_numpy(self, x: Array) -> Array:
+        return np.asarray(x)
+
+    def scalar(self, x: Array) -> Array:
+        return x[()]
+
+    def any(self, flags: Array) -> bool:
+        return bool(np.count_nonzero(flags))
+
+    @property
+    def block_cells(self) -> int:
+        return 360_000
+
+    def lanes(self, columns: int) -> int:
+        if columns >= self.widest_in_threads or threading.current_thread().name.startswith(_WORKER):
+            return 1
+        with SETTINGS_LOCK:  # as many threads as the caller has allowed BLAS
+            return min((library.num_threads for library in _blas().lib_controllers), default=1)
+
+    def each(self, function: Kernel, items: Sequence[Any], columns: int) -> list[Any]:
+        if len(items) == 1 or (lanes := self.lanes(columns)) == 1:
+            return super().each(function, items, columns)
+        context = contextvars.copy_context()  # holds np.errstate
+
+        def work(item: Any) -> Any:
+            with _blas().limit(limits=1):  # again, for a BLAS that counts threads per caller
+                return context.copy().run(function, item)
+
+        # The lock is held throughout, since only the thread that set the limit can lift it.
+        with SETTINGS_LOCK, _blas().limit(limits=1), ThreadPoolExecutor(lanes, _WORKER) as pool:
+            return list(pool.map(work, items))
+
+    def shifted(self, x: Array, shift: Array, scale: Array, dtype: Any) -> Array:
+        rows, n = x.shape[-2:]
+        if shift is None or n == 1 or x.size < 4096:
+            return super().shifted(x, shift, scale, dtype)
+        tile = math.gcd(rows, 256)
+        if n < 256 and x.ndim == 2 and x.flags.c_contiguous and (n > _NARROW or scale is None):
+            out = np.subtract(x.reshape(-1, tile * n), np.tile(shift, tile), dtype=shift.dtype)
+            out = out.reshape(rows, n)
+        elif n <= _NARROW:
+            out = np.subtract(x.mT, shift.mT, order="C", dtype=shift.dtype).mT
+        else:
+            out = np.subtract(x, shift, dtype=shift.dtype)
+        out = self.cast(out, dtype)
+        return out if scale is None else np.multiply(out, scale, out=out)
+
+    def working_copy(self, x: Array) -> Array:
+        return np.asarray(x.mT, self.wide, "C").mT if x.shape[-1] <= _NARROW else self.cast(x)
+
+    def run_length(self, narrower: int, wider: int) -> int:
+        if wider < _SYRK:
+            return 512 if wider <= _NARROW else 256
+        return 512 if narrower <= _NARROW else sys.maxsize
+
+    def gram(self, a: Array, splits: int = 0) -> Array:
+        rows, n = a.shape[-2:]
+        if not 1 < n < _SYRK or rows < 1024:
+            return self.cross(a, a)
+        # Operands of different shapes keep NumPy from choosing syrk.
+        half = n // 2
+        out = np.empty((*a.shape[:-2], n, n))
+        out[..., :half, :] = self.cross(a[..., :half], a)
+        out[..., half:, half - 1 :] = self.cross(a[..., half:], a[..., half - 1 :])
+        out[..., half:, :half] = out[..., :half, half:].mT
+        return out
+
+    def squares(self, a: Array) -> Array:
+        if a.size > 4096 and a.strides[-2] != a.itemsize:
+            return np.einsum("...ij,...ij->...j", a, a)[..., None, :]
+        return np.vecdot(a, a, axis=-2, keepdims=True)
+
+    def invert_upper(self, r: Array) -> Array:
+        half = r.shape[-1] // 2
+        if half < 24:
+            return super().invert_upper(r)
+        # NumPy has no triangular routine, and SciPy's would wake a second, competing BLAS.
+        out = np.zeros_like(r)
+        first = out[..., :half, :half] = self.invert_upper(r[..., :half, :half])
+        last = out[..., half:, half:] = self.invert_upper(r[..., half:, half:])
+        out[..., :half, half:] = -(first @ r[..., :half, half:]) @ last
+        return out
+
+    def qr_upper(self, a: Array) -> Array:
+        return np.linalg.qr(a, mode="r")
+
+
+class SparseBackend(NumpyBackend):
+    """X is a CSR array and all else is NumPy. Blocks stay sparse unless they are made dense."""
+
+    widest_in_threads: ClassVar[int] = 4096  # SciPy's products have no threads of their own
+
+    def __reduce__(self) -> str:
+        return "SPARSE"
+
+    def dense(self, x: Array) -> Array:
+        return x if isinstance(x, np.ndarray) else x.toarray()
+
+    def cast(self, x: Array, dtype: Any = None) -> Array:
+        return x.astype(self.wide if dtype is None else dtype, copy=False)
+
+    def transposed(self, x: Array) -> Array:
+        return x.T.tocsr()
+
+    def rows(self, arrays: Sequence[Array], start: int, stop: int) -> list[Array]:
+        return [None if x is None else x[start:stop] for x in arrays]
+
+    def cross(self, a: Array, b: Array) -> Array:
+        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+            return super().cross(a, b)
+        return self.cast(self.dense(a.T @ b))
+
+    def gram(self, a: Array, splits: int = 0) -> Array:
+        return super().gram(a) if isinstance(a, np.ndarray) else self.cross(a.tocsr(), a.tocsr())
+
+    def squares(self, a: Array) -> Array:
+        return super().squares(a) if isinstance(a, np.ndarray) else (a * a).sum(axis=0)[None, :]
+
+    def peaks(self, a: Array) -> Array:
+        if isinstance(a, np.ndarray):
+            return super().peaks(a)
+        out, entries = np.zeros(a.shape[1], a.dtype), a.tocoo()
+        np.maximum.at(out, entries.col, np.abs(entries.data))
+        return out[None, :]
+
+
+NUMPY = NumpyBackend(np, "cpu", np.dtype(np.float64))
+SPARSE = SparseBackend(np, "cpu", np.dtype(np.float64))

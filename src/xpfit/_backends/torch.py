@@ -1,0 +1,197 @@
+"""PyTorch: full float32 products whatever the caller has set, and autograd's rules."""
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, ClassVar, Self
+
+import torch
+from array_api_compat import torch as xp
+from torch.autograd import forward_ad
+
+from xpfit._backends.standard import SETTINGS_LOCK, Array, Backend, Kernel
+
+
+
+class _IeeeProducts:
+    """Turns TF32 and bfloat16 products off while any thread is fitting, then back on."""
+
+    def __init__(self) -> None:
+        self._users = 0
+        self._lowered: list[tuple[Any, str]] = []
+
+    def __enter__(self) -> None:
+        with SETTINGS_LOCK:
+            self._users += 1
+            for flag in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
+                if flag.fp32_precision not in ("ieee", "none"):
+                    self._lowered.append((flag, flag.fp32_precision))
+                    flag.fp32_precision = "ieee"
+
+    def __exit__(self, *exception: object) -> None:
+        with SETTINGS_LOCK:
+            self._users -= 1
+            while self._lowered and not self._users:
+                flag, precision = self._lowered.pop()
+                flag.fp32_precision = "none"  # a flag that was inherited must stay inherited
+                if flag.fp32_precision != precision:
+                    flag.fp32_precision = precision
+
+
+_IEEE_PRODUCTS = _IeeeProducts()
+
+
+class TorchBackend(Backend):
+    autodiff_name: ClassVar[str | None] = "torch.autograd"
+
+    @classmethod
+    def of(cls, x: Array) -> Self:
+        if x.layout != torch.strided:
+            raise TypeError("sparse PyTorch tensors are not supported; pass a SciPy sparse matrix")
+        return cls(xp, x.device, torch.float32 if x.device.type == "mps" else torch.float64)
+
+    @property
+    def on_gpu(self) -> bool:
+        return bool(self.device.type != "cpu")
+
+    @property
+    def block_cells(self) -> int:
+        return super().block_cells if self.on_gpu else 1 << 20
+
+    def to_numpy(self, x: Array) -> Array:
+        return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
+
+    def memory(self) -> int:
+        if self.device.type == "cuda":
+            return int(torch.cuda.get_device_properties(self.device).total_memory)
+        return super().memory()
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        kind = self.device.type
+        casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
+        uncast = torch.autocast(kind, enabled=False) if casting else contextlib.nullcontext()
+        with _IEEE_PRODUCTS, uncast:
+            yield
+
+    def any(self, flags: Array) -> bool:
+        try:
+            return bool(flags.any())
+        except RuntimeError as error:
+            if "vmap" not in str(error):
+                raise
+            message = "torch.func.vmap is not supported; pass stacked problems, X of (b, m, n)"
+            raise TypeError(message) from None
+
+    def cholesky(self, a: Array) -> Array:
+        lower, failed = torch.linalg.cholesky_ex(a)
+        return torch.where(failed[..., None, None] == 0, lower.mT, torch.nan)
+
+    def invert_upper(self, r: Array) -> Array:
+        identity = torch.eye(r.shape[-1], dtype=r.dtype, device=r.device)
+        return torch.linalg.solve_triangular(r, identity, upper=True)
+
+    def qr_upper(self, a: Array) -> Array:
+        return torch.linalg.qr(a, mode="r").R
+
+    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        # CUDA's default, Jacobi's method, stops short of full accuracy.
+        driver = "gesvd" if self.device.type == "cuda" else None
+        return torch.linalg.svd(a.nan_to_num(0.0, 0.0, 0.0), full_matrices=False, driver=driver)
+
+    def detach(self, x: Array) -> Array:
+        return x.detach() if isinstance(x, torch.Tensor) else x
+
+    def with_derivative(
+        self, values: tuple[Array, ...], model: Kernel, constants: Any, inputs: tuple[Array, ...]
+    ) -> tuple[Array, ...]:
+        tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
+        if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
+            raise NotImplementedError("PyTorch's forward mode is not supported; use backward()")
+        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+            return values
+
+        # Every tensor must be an argument, or it would escape from torch.func's transforms.
+        def flat_model(*flat: Any) -> Any:
+            return model(flat[len(values) : -len(inputs)], *flat[-len(inputs) :])
+
+        return tuple(_AsIf.apply(self, flat_model, len(values), *values, *constants, *inputs))
+
+    def root(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
+        return _Root.apply(function, x.detach(), *inputs)
+
+    def autodiff(self, function: Kernel, args: tuple[Array, ...]) -> tuple[Array, ...]:
+        return tuple(torch.func.grad(function, tuple(range(len(args))))(*args))
+
+
+def _pull_back(function: Kernel, inputs: tuple[Any, ...], cotangent: Any, wanted: Any) -> list[Any]:
+    """The cotangents of the wanted inputs, and None for the others."""
+    places = [place for place, want in enumerate(wanted) if want]
+
+    # Unlike vjp, grad goes backward while its own level is alive, which nested rules need.
+    def paired(*values: Array) -> Array:
+        given = dict(zip(places, values, strict=True))
+        outputs = function(*(given.get(place, x) for place, x in enumerate(inputs)))
+        pairs = zip(outputs, cotangent, strict=True) if isinstance(outputs, tuple) else [(outputs, cotangent)]
+        return sum((output * weight).sum() for output, weight in pairs)
+
+    found = torch.func.grad(paired, tuple(range(len(places))))(*(inputs[p] for p in places))
+    by_place = dict(zip(places, found, strict=True))
+    return [by_place.get(place) for place in range(len(inputs))]
+
+
+def _save(ctx: Any, values: tuple[Any, ...]) -> None:
+    ctx.others = [None if isinstance(x, torch.Tensor) else x for x in values]
+    ctx.save_for_backward(*(x if isinstance(x, torch.Tensor) else None for x in values))
+
+
+def _saved(ctx: Any) -> tuple[Any, ...]:
+    pairs = zip(ctx.saved_tensors, ctx.others, strict=True)
+    return tuple(other if tensor is None else tensor for tensor, other in pairs)
+
+
+class _AsIf(torch.autograd.Function):
+    """Values computed elsewhere, with the derivatives of a model that runs only on demand."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(backend: Backend, model: Kernel, count: int, *inputs: Any) -> Any:
+        return tuple(value.clone() for value in inputs[:count])
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Any) -> None:
+        _save(ctx, inputs)
+
+    @staticmethod
+    def backward(ctx: Any, *cotangents: Array) -> Any:
+        backend, model, _, *inputs = _saved(ctx)
+        with backend.scope():
+            pulled = _pull_back(model, tuple(inputs), cotangents, ctx.needs_input_grad[3:])
+        return None, None, None, *pulled
+
+
+class _Root(torch.autograd.Function):
+    """The implicit function theorem. The adjoint is a root too, so every order is right."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(function: Kernel, x: Array, *inputs: Any) -> Array:
+        return x.clone()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
+        _save(ctx, (inputs[0], output, *inputs[2:]))
+
+    @staticmethod
+    def backward(ctx: Any, cotangent: Array) -> Any:
+        function, x, *inputs = _saved(ctx)
+
+        def adjoint(v: Array, cotangent: Array, x: Array, *inputs: Any) -> Array:
+            return _pull_back(function, (x, *inputs), v, [True])[0] - cotangent
+
+        v = cotangent - adjoint(cotangent, cotangent, x, *inputs)
+        v = _Root.apply(adjoint, v.detach(), cotangent, x, *inputs)
+        at_root = functools.partial(function, x)
+        return None, None, *_pull_back(at_root, tuple(inputs), -v, ctx.needs_input_grad[2:])

@@ -1,0 +1,71 @@
+"""The solution of the normal equation in the caller's units, by the cheapest sound route."""
+
+import math
+from typing import Any, NamedTuple
+
+from xpfit._backends import Array, Backend, compiled
+from xpfit._core import ladder, refine
+from xpfit._core.factor import Compressed
+from xpfit._core.precision import targets
+from xpfit._core.system import System
+from xpfit._core.units import penalty
+from xpfit._data.rows import Source, Units
+from xpfit._errors import Status
+
+
+class Answer(NamedTuple):
+    coef: Array
+    intercept: Array
+    loss: Array
+    rank: Array
+    condition: Array
+    dependent: Array
+    status: Array
+    root: Array  # as in a System; None for wide data, where it would be as large as X
+
+
+def by_columns(source: Source, ridge: Array, intercept: bool) -> Answer:
+    """Solve the n×n system. A well-conditioned one takes one pass and one look at a flag."""
+    be = source.backend
+    if isinstance(source, Compressed) or source.wide:
+        return _with_care(source, ridge, intercept, None)
+    start = ladder.first_rung(source, ridge, intercept)
+    answer, unsettled = _at_once(be, start, source.dtype, source.small)
+    return be.branch(unsettled, lambda _: _with_care(source, ridge, intercept, start), answer)
+
+
+@compiled
+def _at_once(be: Backend, start: ladder.Start, dtype: Any, small: bool) -> tuple[Answer, Array]:
+    system, xp = start.system, be.xp
+    estimate = refine.solve(be, system)
+    settled = estimate.error <= refine.goal(be, system, estimate, targets(be, dtype), small)
+    status = be.full(system.rank.shape, Status.OK.value, xp.int32)
+    return from_estimate(be, system, estimate, status, None), xp.concat([~settled, start.suspect], axis=-1)
+
+
+def _with_care(source: Source, ridge: Array, intercept: bool, start: ladder.Start | None) -> Answer:
+    be = source.backend
+    accuracy = targets(be, source.dtype).factor
+    source, system, status = ladder.decompose(source, ridge, intercept, accuracy, start)
+    if isinstance(source, Compressed):
+        estimate = refine.solve(be, system)
+    else:
+        estimate = refine.refine(source, system, penalty(source.rows.units, ridge), intercept)
+    return from_estimate(be, system, estimate, status, source.rows.units)
+
+
+@compiled
+def from_estimate(
+    be: Backend, system: System, estimate: refine.Estimate, status: Array, units: Units | None
+) -> Answer:
+    xp, coef, intercept, root = be.xp, estimate.coef, estimate.intercept, system.root
+    loss = estimate.squares / (2 * system.factor.centre.weight)
+    if units is not None:
+        coef, intercept, loss = coef * units.X.mT / units.y, intercept / units.y, loss / units.y / units.y
+        root = unscaled_root(be, root, units)
+    condition = xp.where(system.rank < root.shape[-2], math.inf, system.condition)
+    return Answer(coef, intercept, loss, system.rank, condition, system.dependent, status, root)
+
+
+def unscaled_root(be: Backend, root: Array, units: Units | None) -> Array:
+    return root if units is None else root * units.X.mT * be.xp.sqrt(units.weights)

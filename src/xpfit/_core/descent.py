@@ -1,0 +1,227 @@
+"""The least-squares problem as descent sees it: a product, its transpose and a residual.
+
+The unknown is the change from the start, with the intercept first, and with the columns
+standardised if asked. J is half of ``|residual|² + rest``. Whether the products use the rows or
+their factor, the iterates are the same.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpfit._backends import SPARSE, Array, Backend, compiled
+from xpfit._core import ladder, rank, refine
+from xpfit._core.moments import Centre, Moments
+from xpfit._core.precision import eps, targets
+from xpfit._core.system import System, probes
+from xpfit._core.units import penalty
+from xpfit._data.prepare import memory_needed, whole
+from xpfit._data.rows import Rows, Source, Units
+from xpfit._errors import Status
+
+
+class Settings(NamedTuple):
+    intercept: bool
+    standardize: bool
+    automatic: bool  # no learning rate was given
+    stops: bool  # tol is not zero
+
+
+class Frame(NamedTuple):
+    """Takes the unknown to the caller's units."""
+
+    gain: Array  # (n, 1)
+    mean: Array  # (1, n): the means that are taken out of the columns
+    unit: Array  # what y has been multiplied by
+
+
+class OnFactor(NamedTuple):
+    matrix: Array
+    inverse: Array  # takes a residual to the distance from the optimum, standardised
+
+    def forward(self, be: Backend, d: Array) -> Array:
+        return self.matrix @ d
+
+    def adjoint(self, be: Backend, r: Array) -> Array:
+        return self.matrix.mT @ r
+
+
+class OnRows(NamedTuple):
+    X: Array
+    roots: Array  # of each row's share of the weight
+    gain: Array  # None for raw columns, as is mean
+    mean: Array
+    ridge: Array  # the root of its share, or None
+    intercept: Array  # 1 or 0
+
+    def forward(self, be: Backend, d: Array) -> Array:
+        coef = d[..., 1:, :] if self.gain is None else self.gain * d[..., 1:, :]
+        level = d[..., :1, :] if self.mean is None else d[..., :1, :] - self.mean @ coef
+        r = (self.X @ coef + level) * self.roots
+        return r if self.ridge is None else be.xp.concat([r, self.ridge * coef], axis=-2)
+
+    def adjoint(self, be: Backend, r: Array) -> Array:
+        m = self.X.shape[-2]
+        t = r[..., :m, :] * self.roots
+        level, coef = be.xp.sum(t, axis=-2, keepdims=True), (t.mT @ self.X).mT
+        coef = coef if self.mean is None else coef - self.mean.mT * level
+        coef = coef if self.ridge is None else coef + self.ridge * r[..., m:, :]
+        coef = coef if self.gain is None else self.gain * coef
+        return be.xp.concat([level * self.intercept, coef], axis=-2)
+
+
+class Problem(NamedTuple):
+    operator: OnFactor | OnRows
+    frame: Frame
+    residual: Array  # at the start
+    rest: Array
+    size: Array  # of the standardised optimum; on the rows, where that is unknown, of the start
+    blurred: Array  # rounding error alone keeps the optimum out of reach
+    status: Array
+
+
+def pose(
+    source: Source, ridge: Array, start: tuple[Array, Array] | None, epochs: int, settings: Settings
+) -> Problem:
+    be, aims = source.backend, targets(source.backend, source.dtype)
+    if _rows_are_cheaper(source, epochs):
+        rows, found, units, status = whole(source, "descent"), None, None, None
+        if settings.standardize:
+            safe, status, found = ladder.in_safe_units(source, ridge, settings.intercept)
+            units = safe.rows.units
+        ridge = None if isinstance(ridge, float) and ridge == 0 else ridge
+        return _on_rows(rows, found, units, status, ridge, start, source.dtype, settings)
+    accuracy = aims.descent / 100 if settings.stops else 1e-3
+    source, system, status = ladder.decompose(source, ridge, settings.intercept, accuracy)
+    return _on_factor(be, system, source.rows.units, status, start, source.dtype, settings)
+
+
+def _rows_are_cheaper(source: Source, epochs: int) -> bool:
+    if not source.in_memory:
+        return False
+    be, (m, n) = source.backend, source.shape[-2:]
+    if m < n or (memory_needed(source) > 1 << 28 and memory_needed(source) > be.memory()):
+        return True
+    if be is SPARSE:
+        return bool(n * n > 2 * source.rows.X.nnz)
+    # The pass is bound by arithmetic and an epoch by memory, which is some 75 times slower.
+    return bool(epochs < 1 + n / 75 * (1 + 2 * n / m))
+
+
+def _gains(
+    be: Backend, centre: Centre, squares: Array, ridged: Array, dtype: Any, automatic: bool
+) -> Array:
+    """One over each column's deviation, and zero for one that is constant but for rounding."""
+    varies = be.xp.sqrt(squares) > rank.noise(be, centre, squares, dtype)
+    # A ridge adds curvature that a z-score ignores, so the solver's own scaling counts it.
+    deviation = be.xp.sqrt((ridged if automatic else squares) / centre.weight)
+    return be.xp.where(varies, 1 / be.xp.where(varies, deviation, 1.0), 0.0)
+
+
+@compiled
+def _on_factor(
+    be: Backend,
+    system: System,
+    units: Units | None,
+    status: Array,
+    start: tuple[Array, Array] | None,
+    dtype: Any,
+    settings: Settings,
+) -> Problem:
+    xp, (centre, R, qy, rest), n = be.xp, system.factor, system.root.shape[-2]
+    units = Units(xp.ones_like(system.norms), xp.ones_like(rest), None) if units is None else units
+    share, x_mean = 1 / xp.sqrt(centre.weight), centre.mean[..., :n]
+    gain, removed = 1 / units.X, xp.zeros_like(x_mean)
+    if settings.standardize:
+        gain = _gains(be, centre, system.squares, system.norms**2, dtype, settings.automatic)
+        removed = x_mean
+    # The first row is the residual's mean, and the others are R's.
+    one = xp.full_like(share, float(settings.intercept))
+    top = xp.concat([one, (x_mean - removed) * gain], axis=-1)
+    matrix = xp.concat([xp.zeros_like(R[..., :1]), R * (gain * share)], axis=-1)
+    level, body = -centre.mean[..., n:], -qy
+    if start is not None:
+        coef = start[0] / units.X.mT * units.y
+        level, body = level + start[1] * units.y + x_mean @ coef, body + R @ coef
+    estimate = refine.solve(be, system)
+    return Problem(
+        OnFactor(xp.concat([top, matrix], axis=-2), system.norms.mT * system.root),
+        Frame((gain * units.X).mT, removed / units.X, units.y),
+        xp.concat([level, body * share], axis=-2),
+        (rest * share) ** 2,
+        estimate.size * share,
+        estimate.error > targets(be, dtype).descent * (estimate.size + rest),
+        status,
+    )
+
+
+@compiled
+def _on_rows(
+    rows: Rows,
+    found: Moments | None,
+    units: Units | None,
+    status: Array,
+    ridge: Array,
+    start: tuple[Array, Array] | None,
+    dtype: Any,
+    settings: Settings,
+) -> Problem:
+    be, xp, (*stack, m, n) = rows.backend, rows.backend.xp, rows.X.shape
+    X, y = be.cast(rows.X, dtype), be.cast(rows.y, dtype)
+    weights = be.full((*stack, 1, 1), 1.0) if rows.weights is None else be.cast(rows.weights)
+    weight = weights * m if rows.weights is None else xp.sum(weights, axis=-2, keepdims=True)
+    roots = be.cast(xp.sqrt(weights / weight), dtype)
+    frame = Frame(be.full((n, 1), 1.0), be.full((1, n), 0.0), be.full((1, 1), 1.0))
+    gain = mean = None
+    if found is not None:
+        squares, scale = found.squares[..., :n], 1.0 if units is None else units.X
+        ridged = squares + (0.0 if ridge is None else penalty(units, ridge))
+        gains = _gains(be, found.centre, squares, ridged, dtype, settings.automatic) * scale
+        frame = Frame(gains.mT, found.centre.mean[..., :n] / scale, frame.unit if units is None else units.y)
+        gain, mean = be.cast(frame.gain, dtype), be.cast(frame.mean, dtype)
+    ridge = None if ridge is None else be.cast(xp.sqrt(ridge / weight), dtype)
+    raw = OnRows(X, roots, None, None, ridge, be.full((), float(settings.intercept), dtype))
+    residual = -y * roots
+    if ridge is not None:
+        residual = xp.concat([residual, be.full((*stack, n, y.shape[-1]), 0.0, dtype)], axis=-2)
+    size = be.full((1, 1), 0.0)
+    if start is not None:
+        size = xp.sqrt(be.squares(start[0] * frame.unit / xp.where(frame.gain > 0, frame.gain, math.inf)))
+        residual = residual + raw.forward(be, be.cast(xp.concat(start[::-1], axis=-2), dtype))
+    if status is None:  # bad values in X show in the first gradient
+        sound = (weight > 0) & (xp.min(weights, axis=-2, keepdims=True) >= 0)
+        status = be.full(weight.shape, Status.OK.value, xp.int32)
+        status = xp.where(sound | xp.isnan(weight), status, Status.BAD_WEIGHTS.value)
+    # The means come out after the product, and take as many digits as they exceed the spread.
+    lost = eps(be, dtype) * be.peaks(frame.gain * frame.mean.mT)
+    return Problem(
+        raw._replace(gain=gain, mean=mean),
+        frame,
+        residual * be.cast(frame.unit, dtype),
+        be.full((1, 1), 0.0, dtype),
+        be.cast(size, dtype),
+        lost > targets(be, dtype).descent,
+        status,
+    )
+
+
+def steepest_curvature(be: Backend, problem: Problem) -> float:
+    """The largest eigenvalue of J's Hessian, over a whole stack, by Lanczos's method."""
+    xp, operator, n = be.xp, problem.operator, problem.frame.gain.shape[-2]
+    v = be.from_numpy(probes(n + 1, 1), problem.residual.dtype)
+    v = v / xp.sqrt(be.squares(v))
+    previous, beta, alphas, betas = 0.0, 0.0, [], []
+    for _ in range(min(2 * n + 2, 60)):
+        w = operator.adjoint(be, operator.forward(be, v)) - beta * previous
+        alpha = xp.sum(w * v, axis=-2, keepdims=True)
+        w = w - alpha * v
+        beta = xp.sqrt(be.squares(w))
+        beta = xp.where(beta > eps(be, w.dtype) ** 0.5 * alpha, beta, 0.0)  # nothing new is left
+        previous, v = v, w / xp.where(beta > 0, beta, math.inf)
+        alphas.append(be.to_numpy(alpha))
+        betas.append(be.to_numpy(beta))
+    diagonal, below = (np.concatenate(x, axis=-1, dtype=float) for x in (alphas, betas))
+    tridiagonal = diagonal * np.eye(len(alphas)) + below * np.eye(len(alphas), k=-1)
+    finite = np.isfinite(tridiagonal).all()
+    return float(np.linalg.eigvalsh(tridiagonal).max()) if finite else math.inf

@@ -1,0 +1,150 @@
+"""The rows compressed to a few that pose the same least-squares problem."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from xpfit._backends import Array, Backend, compiled
+from xpfit._core.moments import Centre, centred, merge_centres
+from xpfit._core.precision import eps, factoring_noise, tiny
+from xpfit._data.rows import Rows, Source, Units
+
+
+class Factor(NamedTuple):
+    """For centred, weighted rows, ``|X θ - y|² = |R θ - qy|² + rest²`` whatever θ is."""
+
+    centre: Centre
+    R: Array
+    qy: Array
+    rest: Array
+
+
+@dataclass
+class Compressed(Source):
+    """A source that has only the factor of its rows left. ``rows`` holds R and qy."""
+
+    factor: Factor
+
+    @property
+    def in_memory(self) -> bool:
+        return False
+
+
+def householder(source: Source, intercept: bool, mean: Array) -> Factor:
+    """Factor the rows by reflections, block by block. Slow, but sound whatever the columns."""
+    be, (m, n), columns = source.backend, source.shape[-2:], mean.shape[-1]
+    size = max(be.block_cells // columns if be.on_gpu else 2048, 8 * columns)
+
+    def reflected(turn: Array, back: Array) -> Factor:
+        summed = source.fold(_triangle, _stacked, intercept, mean, turn, size=size)
+        return _from_triangle(be, summed, intercept, mean, back, m if source.wide else n, n)
+
+    factor = reflected(None, None)
+    if source.wide:
+        return factor
+    # Where values repeat, as in indicators, the sums can err by hundreds of eps, which would pass
+    # for independence. Along the singular vectors each column errs in proportion to its own size.
+    turn, back, unclear = _singular_vectors(be, factor.R)
+    return be.branch(unclear, lambda _: reflected(turn, back), factor)
+
+
+@compiled
+def _singular_vectors(be: Backend, R: Array) -> tuple[Array, Array, Array]:
+    xp, sizes = be.xp, norms(be, R)
+    sizes = xp.where(sizes > 0, sizes, 1.0)
+    _, values, vectors = be.svd(R / sizes)
+    unclear = (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))
+    return (vectors / sizes).mT, vectors * sizes, unclear
+
+
+def _triangle(block: Rows, intercept: bool, mean: Array, turn: Array) -> tuple[Array, Array]:
+    be, n = block.backend, block.X.shape[-1]
+    X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.wide)
+    columns = [X if turn is None else X @ turn, y]
+    return be.qr_upper(be.xp.concat([ones, *columns] if intercept else columns, axis=-1)), be.squares(ones)
+
+
+def _stacked(be: Backend, a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+    return be.qr_upper(be.xp.concat([a[0], b[0]], axis=-2)), a[1] + b[1]
+
+
+@compiled
+def _from_triangle(
+    be: Backend,
+    summed: tuple[Array, Array],
+    intercept: bool,
+    mean: Array,
+    back: Array,
+    rows: int,
+    n: int,
+) -> Factor:
+    xp, (triangle, weight), offset = be.xp, summed, be.xp.zeros_like(mean)
+    pivot, triangle = triangle[..., :1, :1], triangle[..., int(intercept) :]
+    if back is not None:
+        triangle = xp.concat([triangle[..., :n] @ back, triangle[..., n:]], axis=-1)
+    if intercept:  # the column of ones came first, so its row holds what is left of the means
+        offset = triangle[..., :1, :] / xp.where(pivot == 0, 1.0, pivot)
+        triangle = padded(be, triangle, 2)[..., 1:, :]
+    return _split(be, Centre(weight, mean, offset), triangle, rows, n)
+
+
+def _split(be: Backend, centre: Centre, triangle: Array, rows: int, n: int) -> Factor:
+    triangle = padded(be, triangle, rows + 1)
+    top = triangle[..., :rows, :]
+    return Factor(centre, top[..., :n], top[..., n:], norms(be, triangle[..., rows:, n:]))
+
+
+def padded(be: Backend, a: Array, rows: int) -> Array:
+    if a.shape[-2] >= rows:
+        return a
+    return be.xp.concat([a, be.full((*a.shape[:-2], rows - a.shape[-2], a.shape[-1]), 0.0)], axis=-2)
+
+
+def norms(be: Backend, a: Array) -> Array:
+    """Each column's norm, without squaring anything that could overflow."""
+    peak = be.peaks(a) + tiny(be)
+    return be.xp.sqrt(be.squares(a / peak)) * peak
+
+
+def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) -> Factor:
+    xp, n = be.xp, factors[0].R.shape[-1]
+    stack = xp.concat([*(xp.concat([f.R, f.qy], axis=-1) for f in factors), row], axis=-2)
+    joint = _split(be, centre, be.qr_upper(stack), n, n)
+    rest = joint.rest
+    for factor in factors:
+        rest = xp.hypot(rest, factor.rest)
+    return joint._replace(rest=rest)
+
+
+@compiled
+def merge(be: Backend, a: Factor, b: Factor) -> Factor:
+    """The factor of two sets of rows together."""
+    centre, row = merge_centres(be, a.centre, b.centre)
+    return _refactored(be, centre, [a, b], row)
+
+
+@compiled
+def uncentred(be: Backend, factor: Factor) -> Factor:
+    """The factor for a fit without an intercept."""
+    centre, zero = factor.centre, be.xp.zeros_like(factor.centre.shift)
+    row = be.xp.sqrt(centre.weight) * centre.mean
+    return _refactored(be, Centre(centre.weight, zero, zero), [factor], row)
+
+
+def scaled(be: Backend, factor: Factor, units: Units) -> Factor:
+    """The factor of the rows in other units."""
+    (weight, shift, offset), R, qy, rest = factor
+    both, root = be.xp.concat([units.X, units.y], axis=-1), be.xp.sqrt(units.weights)
+    centre = Centre(weight * units.weights, shift * both, offset * both)
+    return Factor(centre, R * units.X * root, qy * units.y * root, rest * units.y * root)
+
+
+def square(be: Backend, factor: Factor) -> Factor:
+    """With rows of zeros added to the factor of wide data."""
+    n = factor.R.shape[-1]
+    return factor._replace(R=padded(be, factor.R, n), qy=padded(be, factor.qy, n))
+
+
+def empty(be: Backend, n: int, k: int) -> Factor:
+    """The factor of no rows."""
+    centre = Centre(be.full((1, 1), 0.0), be.full((1, n + k), 0.0), be.full((1, n + k), 0.0))
+    return Factor(centre, be.full((n, n), 0.0), be.full((n, k), 0.0), be.full((1, k), 0.0))

@@ -1,0 +1,154 @@
+"""Factors the rows by the cheapest method that is accurate enough for them.
+
+1. The Gram matrix, multiplied in the data's own dtype: one pass.
+2. The same in the widest float, and in safe units if the squares were out of range.
+3. CholeskyQR2, good to a condition of about 1 / sqrt(eps).
+4. Householder reflections, and a decision on rank.
+"""
+
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+from xpfit._backends import SPARSE, Array, Backend, compiled
+from xpfit._core import system as systems
+from xpfit._core.factor import Compressed, Factor, householder, scaled, uncentred
+from xpfit._core.moments import Moments, moments, whitened_moments
+from xpfit._core.precision import ROUNDING, eps
+from xpfit._core.system import System
+from xpfit._core.units import out_of_range, penalty, rescue, safe_units
+from xpfit._data.rows import Source, Units
+from xpfit._errors import Status
+
+
+class Start(NamedTuple):
+    """The first rung, and the columns whose squares it could not hold."""
+
+    system: System
+    suspect: Array
+
+
+class Decomposition(NamedTuple):
+    source: Source  # in the units of the system
+    system: System
+    status: Array
+
+
+def first_rung(source: Source, ridge: Array, intercept: bool) -> Start:
+    dtype = _first_dtype(source)
+    return _start(source.backend, moments(source, intercept, dtype), ridge, dtype, source.dtype)
+
+
+def _first_dtype(source: Source) -> Any:
+    # SciPy adds up each product in one long run, which float32 cannot bear.
+    return source.backend.wide if source.backend is SPARSE else source.dtype
+
+
+@compiled
+def _start(be: Backend, found: Moments, ridge: Array, dtype: Any, stored: Any) -> Start:
+    system = systems.from_moments(be, found, ridge, dtype, stored)
+    return Start(system, out_of_range(be, found, dtype))
+
+
+def decompose(
+    source: Source, ridge: Array, intercept: bool, accuracy: float, start: Start | None = None
+) -> Decomposition:
+    """A system whose relative error is within ``accuracy``, or as small as a QR would leave it."""
+    be = source.backend
+    if isinstance(source, Compressed):
+        return _of_compressed(source, ridge, intercept)
+    if source.wide:
+        source, status, found = in_safe_units(source, ridge, intercept)
+        factor = householder(source, intercept, found.centre.mean)
+        return Decomposition(source, _invert(source, factor, ridge), status)
+    start = first_rung(source, ridge, intercept) if start is None else start
+    demand = (accuracy, 16 * ROUNDING * eps(be))
+    source, system, status = _by_cholesky(source, ridge, intercept, demand, start)
+
+    def by_reflections(system: System) -> System:
+        return _invert(source, householder(source, intercept, system.factor.centre.mean), ridge)
+
+    system = be.branch(_lacking(be, system, status, demand), by_reflections, system)
+    return Decomposition(source, system, status)
+
+
+def compress(source: Source) -> tuple[Factor, Array]:
+    """The centred rows' factor in their own units, as good as a QR of them, and their status."""
+    be = source.backend
+    if source.wide:
+        source, status, found = in_safe_units(source, 0.0, True)
+        factor = householder(source, True, found.centre.mean)
+    else:
+        demand = (0.0, 3 * ROUNDING * eps(be, source.dtype))
+        start = first_rung(source, 0.0, True)
+        source, system, status = _by_cholesky(source, 0.0, True, demand, start)
+        factor = be.branch(
+            _lacking(be, system, status, demand),
+            lambda factor: householder(source, True, factor.centre.mean),
+            system.factor,
+        )
+    units = source.rows.units
+    return factor if units is None else scaled(be, factor, Units(*(1 / u for u in units))), status
+
+
+def in_safe_units(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Array, Moments]:
+    """The source in units that can be squared, its status, and its columns' moments."""
+    be = source.backend
+    found = moments(source, intercept, be.wide, products=False)
+    source, status, changed = rescue(source, out_of_range(be, found, be.wide), ridge)
+    found = be.branch(changed, lambda _: moments(source, intercept, be.wide, products=False), found)
+    return source, status, found
+
+
+def _by_cholesky(
+    source: Source, ridge: Array, intercept: bool, demand: tuple[float, float], start: Start
+) -> Decomposition:
+    be = source.backend
+    source, status, again = rescue(source, start.suspect, ridge)
+    ridges = penalty(source.rows.units, ridge)
+    if _first_dtype(source) != be.wide:
+        again = again | _lacking(be, start.system, status, demand)
+
+    def in_widest(_: System) -> System:
+        found = moments(source, intercept, be.wide)
+        return systems.from_moments(be, found, ridges, be.wide, source.dtype)
+
+    def twice(first: System) -> System:
+        found = whitened_moments(source, intercept, first.factor.centre.mean, first.root)
+        return systems.from_whitened(be, found, first, ridges, source.dtype)
+
+    system = be.branch(again, in_widest, start.system)
+    promising = _lacking(be, system, status, demand) & be.xp.isfinite(system.error)
+    return Decomposition(source, be.branch(promising, twice, system), status)
+
+
+@compiled
+def _lacking(be: Backend, system: System, status: Array, demand: tuple[float, float]) -> Array:
+    """Whether the error exceeds both an accuracy and a multiple of the condition."""
+    (accuracy, slack), error = demand, system.error
+    enough = (error <= accuracy) | ((error <= slack * system.condition) & (error < 0.01))
+    return ~enough & (status == Status.OK.value)
+
+
+def _invert(source: Source, factor: Factor, ridge: Array) -> System:
+    units = source.rows.units
+    scale = None if units is None else units.X
+    return systems.from_factor(source.backend, factor, penalty(source.rows.units, ridge), scale, source.dtype)
+
+
+def _of_compressed(source: Compressed, ridge: Array, intercept: bool) -> Decomposition:
+    be = source.backend
+    factor, units, status = _rescaled(be, source.factor, ridge, intercept)
+    source = replace(source, rows=source.rows._replace(units=units))
+    return Decomposition(source, _invert(source, factor, ridge), status)
+
+
+@compiled
+def _rescaled(
+    be: Backend, factor: Factor, ridge: Array, intercept: bool
+) -> tuple[Factor, Units, Array]:
+    xp, factor = be.xp, factor if intercept else uncentred(be, factor)
+    weight, n = factor.centre.weight, factor.R.shape[-1]
+    spread = xp.concat([be.peaks(factor.R), be.peaks(factor.qy) + factor.rest], axis=-1)
+    units = safe_units(be, spread / xp.sqrt(weight) + xp.abs(factor.centre.mean), weight, n, ridge)
+    status = be.full(weight.shape, Status.OK.value, xp.int32)
+    return scaled(be, factor, units), units, xp.where(weight > 0, status, Status.BAD_WEIGHTS.value)

@@ -1,0 +1,168 @@
+"""The pass over the rows: weight, means and centred cross-products, which merge exactly."""
+
+import math
+from typing import Any, NamedTuple
+
+from xpfit._backends import SPARSE, Array, Backend, compiled
+from xpfit._core.precision import is_double, tiny
+from xpfit._core.twofold import fitting
+from xpfit._data.rows import Rows, Source, add
+
+
+class Centre(NamedTuple):
+    """The total weight, and the means of [X y] as ``shift + offset``, which keeps extra digits."""
+
+    weight: Array
+    shift: Array
+    offset: Array
+
+    @property
+    def mean(self) -> Array:
+        return self.shift + self.offset
+
+
+class Moments(NamedTuple):
+    centre: Centre
+    squares: Array  # of each centred column of [X y]
+    gross: Array  # the same before centring, about the shift: what rounding errors scale with
+    xx: Array
+    xy: Array
+
+
+def moments(source: Source, intercept: bool, dtype: Any, *, products: bool = True) -> Moments:
+    """One pass, multiplying in ``dtype``. Without an intercept nothing is centred."""
+    result: Moments = source.reduce(_of_part, merge, intercept, dtype, products, None, None)
+    return result
+
+
+def whitened_moments(source: Source, intercept: bool, mean: Array, root: Array) -> Moments:
+    """The moments of ``[(X - mean) @ root, y - mean]``, though ``centre.shift`` is ``mean``."""
+    wide = source.backend.wide
+    result: Moments = source.reduce(_of_part, merge, intercept, wide, True, mean, root)
+    return result
+
+
+@compiled
+def _of_part(
+    rows: Rows, intercept: bool, dtype: Any, products: bool, shift: Array, root: Array
+) -> Moments:
+    be, xp, n = rows.backend, rows.backend.xp, rows.X.shape[-1]
+    sample, shift_x, shift_y = _sample(rows), None, None
+    if intercept:
+        shift = _pilot(sample) if shift is None else shift
+        shift_x = be.cast(shift[..., :n], dtype)
+        shift_y = be.cast(shift[..., n:], dtype if rows.y.dtype == dtype else be.wide)
+    sparse = be is SPARSE and root is None
+    shift_x = None if sparse else shift_x
+    xx, side_x, side_sums, side_squares = rows.fold(
+        _products, add, shift_x, shift_y, root, dtype, products, sparse=sparse
+    )
+    weight, xy = side_sums[..., -1:], side_x[..., :-1, :].mT if products else None
+    x_squares = xp.linalg.diagonal(xx)[..., None, :] if products else xx
+    gross = xp.concat([x_squares, side_squares[..., :-1]], axis=-1)
+    zero = xp.zeros_like(gross)
+    found = Moments(Centre(weight, zero, zero), gross, gross, xx if products else None, xy)
+    if intercept:
+        sums = xp.concat([side_x[..., -1:, :], side_sums[..., :-1]], axis=-1)
+        found = _about_mean(be, found, shift, sums)
+    if is_double(be, dtype) or rows.X.shape[-2] <= 64:
+        return found
+    bias = _bias(be, xp.concat(centred(sample, shift_x, shift_y, dtype), axis=-1))
+    return found._replace(gross=gross * bias)
+
+
+def _about_mean(be: Backend, found: Moments, shift: Array, sums: Array) -> Moments:
+    (weight, _, _), _, gross, xx, xy = found
+    offset = sums / (weight + tiny(be))
+    if xx is not None:
+        n = xx.shape[-1]
+        xx, xy = xx - sums[..., :n].mT * offset[..., :n], xy - sums[..., :n].mT * offset[..., n:]
+    return Moments(Centre(weight, shift, offset), be.xp.abs(gross - sums * offset), gross, xx, xy)
+
+
+def _sample(rows: Rows) -> Rows:
+    """Up to some two hundred rows, evenly spread. An odd step misses the commonest period."""
+    be, m = rows.backend, rows.X.shape[-2]
+    every = m // min(127, max(15, m // 16)) | 1
+    X, y, weights = (None if x is None else x[..., ::every, :] for x in rows[1:4])
+    if be is SPARSE:  # as zeros, since a shift would fill it in
+        X = be.full(X.shape, 0.0)
+    return rows.block(X, y, weights)
+
+
+def _pilot(sample: Rows) -> Array:
+    """The medians of [X y], to shift by before multiplying.
+
+    A median lies within a standard deviation of the mean, ignores outliers, and is a stored
+    value, so whole numbers stay whole and a constant column becomes exactly zero.
+    """
+    be, X, y, weights, _ = sample
+    xp, values = be.xp, be.xp.concat([be.cast(X), be.cast(y)], axis=-1)
+    if weights is None:
+        middle = values.shape[-2] // 2
+        return xp.sort(values, axis=-2, stable=False)[..., middle : middle + 1, :]
+    ordered = xp.sort(xp.where(weights > 0, values, math.inf), axis=-2, stable=False)
+    middle = xp.count_nonzero(weights > 0, axis=-2, keepdims=True) // 2
+    middle = xp.broadcast_to(middle, ordered[..., :1, :].shape)
+    median = xp.take_along_axis(ordered, middle, axis=-2)
+    return xp.where(xp.isfinite(median), median, 0.0)
+
+
+def _bias(be: Backend, columns: Array) -> Array:
+    """How much worse than usual the columns' sums will round.
+
+    Rounding errors mostly cancel. But adding the same inexact product again and again errs the
+    same way each time, as happens in a column with few distinct values that are not whole numbers.
+    """
+    xp, lag = be.xp, max(columns.shape[-2] // 16, 1)
+    values = xp.sort(be.cast(columns), axis=-2, stable=False)
+    values = values * fitting(be, be.peaks(values), 8)
+    repeats = (values[..., lag:, :] == values[..., :-lag, :]) & (xp.round(values) != values)[..., lag:, :]
+    share = xp.max(xp.mean(be.cast(repeats), axis=-2, keepdims=True), axis=-1, keepdims=True)
+    return xp.where(share > 0.05, 16.0, xp.ones_like(share))
+
+
+def centred(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, Array, Array]:
+    """A block's X, y and column of ones, shifted and scaled by the roots of the weights."""
+    be = block.backend
+    roots = None if block.weights is None else be.cast(be.xp.sqrt(block.weights), dtype)
+    X, y = be.shifted(block.X, shift_x, roots, dtype), be.shifted(block.y, shift_y, roots, dtype)
+    return X, y, be.full((*y.shape[:-1], 1), 1.0, dtype) if roots is None else roots
+
+
+def _products(
+    block: Rows, shift_x: Array, shift_y: Array, root: Array, dtype: Any, products: bool
+) -> tuple[Array, ...]:
+    be = block.backend
+    X, y, ones = centred(block, shift_x, shift_y, dtype)
+    X = X if root is None else X @ root
+    side = be.side_by_side(y, ones)
+    return (
+        be.gram(X) if products else be.cast(be.squares(X)),
+        be.cross(side if products else ones, X),
+        be.cross(ones, side),
+        be.cast(be.squares(side)),
+    )
+
+
+def merge_centres(be: Backend, a: Centre, b: Centre) -> tuple[Centre, Array]:
+    """The joint centre, and the one extra row that the gap between the two means amounts to."""
+    xp, weight = be.xp, a.weight + b.weight
+    share_a, share_b = a.weight / (weight + tiny(be)), b.weight / (weight + tiny(be))
+    gap = (b.shift - a.shift) + (b.offset - a.offset)
+    b_heavier = b.weight > a.weight
+    shift = xp.where(b_heavier, b.shift, a.shift)
+    offset = xp.where(b_heavier, b.offset - gap * share_a, a.offset + gap * share_b)
+    return Centre(weight, shift, offset), gap * xp.sqrt(a.weight * share_b)
+
+
+@compiled
+def merge(be: Backend, a: Moments, b: Moments) -> Moments:
+    centre, row = merge_centres(be, a.centre, b.centre)
+    squares, gross = a.squares + b.squares + row * row, a.gross + b.gross + row * row
+    if a.xx is None:
+        return Moments(centre, squares, gross, None, None)
+    n = a.xx.shape[-1]
+    column = row[..., :n].mT
+    xx, xy = a.xx + b.xx + column * row[..., :n], a.xy + b.xy + column * row[..., n:]
+    return Moments(centre, squares, gross, xx, xy)

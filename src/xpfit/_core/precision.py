@@ -1,0 +1,44 @@
+"""What each dtype can hold, and what a fit in it promises."""
+
+from typing import Any, NamedTuple
+
+from xpfit._backends import Backend
+
+
+class Targets(NamedTuple):
+    """Limits on estimated relative errors. The estimates err on the high side."""
+
+    solution: float  # of the standardised coefficients together
+    each: float  # of each coefficient, where another pass costs next to nothing
+    loss: float  # likewise
+    factor: float  # of a factor that refinement is to start from
+    tol: float  # descent's default
+    descent: float  # rounding error beyond which descent cannot claim to have converged
+
+
+_FLOAT64 = Targets(solution=5e-14, each=2e-12, loss=1e-9, factor=1e-6, tol=1e-10, descent=1e-6)
+_FLOAT32 = Targets(solution=6e-6, each=1e-4, loss=1e-3, factor=2e-3, tol=1e-6, descent=1e-3)
+
+# The relative error of a blocked sum of products, or of a Householder factor, in units of eps.
+ROUNDING = 8
+
+
+def eps(be: Backend, dtype: Any = None) -> float:
+    return be.limits(be.wide if dtype is None else dtype)[0]
+
+
+def tiny(be: Backend, dtype: Any = None) -> float:
+    return be.limits(be.wide if dtype is None else dtype)[1]
+
+
+def is_double(be: Backend, dtype: Any = None) -> bool:
+    return eps(be, dtype) < 1e-10
+
+
+def factoring_noise(be: Backend) -> float:
+    """The share of a column that factoring it may lose. Nothing smaller counts as independence."""
+    return (64 if is_double(be) else 8) * eps(be)
+
+
+def targets(be: Backend, dtype: Any) -> Targets:
+    return _FLOAT64 if is_double(be, dtype) else _FLOAT32

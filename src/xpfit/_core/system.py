@@ -1,0 +1,171 @@
+"""A factor with its inverse, and an estimate of how far the two can be trusted."""
+
+import functools
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpfit._backends import Array, Backend, compiled
+from xpfit._core import rank
+from xpfit._core.factor import Factor, padded
+from xpfit._core.moments import Centre, Moments
+from xpfit._core.precision import ROUNDING, eps, tiny
+
+
+class System(NamedTuple):
+    """The normal equation, ridge included, ready to solve: its solution is ``root @ factor.qy``."""
+
+    factor: Factor
+    root: Array  # root @ root.mT inverts the Gram matrix; R @ root is the identity, up to the rank
+    squares: Array  # of the centred columns of X
+    norms: Array  # their roots with the ridge added: what standardises a coefficient
+    stretch: Array  # the norm of the standardised root
+    condition: Array
+    error: Array  # relative, of a solution; infinite if the rank is in doubt
+    rank: Array
+    dependent: Array  # whether each column takes part in a dependence
+
+
+@compiled
+def from_moments(be: Backend, found: Moments, penalty: Array, dtype: Any, stored: Any) -> System:
+    """By Cholesky's method, from products made in ``dtype`` of values rounded to ``stored``."""
+    n = found.xx.shape[-1]
+    factor, root, dead = _cholesky(be, found, penalty, None)
+    system = _assess(be, factor, root, found.squares[..., :n], penalty, dead, stored)
+    # Centring a column cancels as much of its sum of squares as the shift left in it.
+    growth = be.xp.max(found.gross / (found.squares + tiny(be)), axis=-1, keepdims=True)
+    rounding = ROUNDING * eps(be, dtype) * growth
+    return system._replace(error=system.error + rounding * system.condition**2)
+
+
+@compiled
+def from_whitened(be: Backend, found: Moments, first: System, penalty: Array, stored: Any) -> System:
+    """CholeskyQR2: correct ``first`` by the factor of the columns that it has whitened."""
+    xp, n = be.xp, first.root.shape[-1]
+    ridge = first.root.mT @ (_as_row(be, penalty, first.norms).mT * first.root)
+    second, root, dead = _cholesky(be, found, 0.0, ridge)
+    weight, shift, offset = found.centre
+    offset = xp.concat([offset[..., :n] @ first.factor.R, offset[..., n:]], axis=-1)
+    offset = xp.where(xp.isfinite(offset), offset, 0.0)  # in a stack, some may have had no factor
+    R, root = second.R @ first.factor.R, first.root @ root
+    factor = Factor(Centre(weight, shift, offset), R, second.qy, second.rest)
+    squares = xp.abs(be.squares(R) - penalty)
+    system = _assess(be, factor, root, squares, penalty, dead, stored)
+    # Whitening by a product instead of a solve adds error unless R's rows fall off with its pivots.
+    sizes = be.squares((R / (system.norms + tiny(be))).mT) * be.squares(root * system.norms.mT)
+    grading = xp.sqrt(xp.mean(sizes, axis=-1, keepdims=True))
+    # If the first factor was so poor that the second is ill-conditioned, that counts squared.
+    second_root = first.factor.R @ root
+    left = largest_singular_value(be, second.R, None) * largest_singular_value(be, second_root, None)
+    error = ROUNDING * eps(be) * (system.condition * grading + left**2)
+    return system._replace(error=system.error + error)
+
+
+def _cholesky(be: Backend, found: Moments, penalty: Array, extra: Array) -> tuple[Factor, Array, Array]:
+    xp, n = be.xp, found.xx.shape[-1]
+    # A column that is exactly constant is set aside here, at no cost.
+    gram = found.xx if extra is None else found.xx + extra
+    dead = (found.gross[..., :n] if extra is None else xp.linalg.diagonal(gram)[..., None, :]) + penalty == 0
+    filler = be.cast(dead)
+    R = be.cholesky(gram + be.diagonal(filler + penalty))
+    alive = 1 - filler
+    root = be.invert_upper(R) * alive
+    qy = root.mT @ found.xy
+    left = found.squares[..., n:] - be.squares(qy)
+    rest = xp.sqrt(xp.where(left < 0, 0.0, left))
+    return Factor(found.centre, R * alive, qy, rest), root, dead
+
+
+@compiled
+def from_factor(be: Backend, factor: Factor, penalty: Array, scale: Array, stored: Any) -> System:
+    """From a Householder factor without ridge. ``scale`` is the columns' units, or None."""
+    rows, n = factor.R.shape[-2:]
+    squares = be.squares(factor.R)
+
+    def of_least_norm(_: object) -> System:
+        noise = rank.noise(be, factor.centre, squares, stored)
+        span = rank.row_space(be, factor.R, noise, scale)
+        reduced, root = _restricted(be, factor, penalty, span)
+        system = _assess(be, reduced, root, squares, penalty, span.dependent, None)
+        return system._replace(rank=be.xp.sum(be.cast(span.kept), axis=-1, keepdims=True))
+
+    if rows < n:
+        system = of_least_norm(None)
+    else:
+        reduced, root = _restricted(be, factor, penalty, None)
+        none = be.full(squares.shape, False, be.xp.bool)
+        system = _assess(be, reduced, root, squares, penalty, none, stored)
+        system = be.branch(~(system.error == 0), of_least_norm, system)
+    return system._replace(error=ROUNDING * eps(be) * system.condition)
+
+
+def _restricted(
+    be: Backend, factor: Factor, penalty: Array, span: rank.Span | None
+) -> tuple[Factor, Array]:
+    """The factor with the ridge's rows added, for coefficients within ``span``, and its root."""
+    xp, (centre, R, qy, rest) = be.xp, factor
+    q, k = qy.shape[-2:]
+    ridge = xp.sqrt(_as_row(be, penalty, R[..., :1, :]))
+    if span is None:
+        left, right = xp.concat([R, be.diagonal(ridge)], axis=-2), qy
+    else:
+        # Unit rows stand in for the unused columns of the basis, so that no shape depends on rank.
+        unused = be.diagonal(be.cast(~span.kept))
+        left = xp.concat([R @ span.basis, ridge.mT * span.basis, unused], axis=-2)
+        right = xp.concat([qy, R], axis=-1) if q == R.shape[-1] else qy
+    triangle = be.qr_upper(xp.concat([left, padded(be, right, left.shape[-2])], axis=-1))
+    top, root = triangle[..., :q, :], be.invert_upper(triangle[..., :q, :q])
+    rest = xp.sqrt(rest * rest + be.squares(triangle[..., q:, q : q + k]))
+    if span is None:
+        return Factor(centre, top[..., :q], top[..., q:], rest), root
+    R = top[..., q + k :] if q == R.shape[-1] else R
+    return Factor(centre, R, top[..., q : q + k], rest), span.basis @ root
+
+
+def _as_row(be: Backend, penalty: Array, like: Array) -> Array:
+    return be.xp.zeros_like(like) + penalty
+
+
+def _assess(
+    be: Backend,
+    factor: Factor,
+    root: Array,
+    squares: Array,
+    penalty: Array,
+    dependent: Array,
+    stored: Any,
+) -> System:
+    """Estimate the condition. ``error`` is zero, or infinite if rounding could explain a column."""
+    xp = be.xp
+    norms = xp.sqrt(squares + penalty)
+    stretch = largest_singular_value(be, root.mT, norms)
+    condition = stretch * largest_singular_value(be, factor.R, 1 / xp.where(norms > 0, norms, 1.0))
+    error = xp.zeros_like(stretch)
+    if stored is not None:
+        noise = rank.noise(be, factor.centre, squares, stored)
+        blur = (noise * noise) @ be.squares(root.mT).mT
+        error = xp.where(blur < 0.25, error, math.inf)
+    count = xp.sum(be.cast(~dependent), axis=-1, keepdims=True)
+    return System(factor, root, squares, norms, stretch, condition, error, count, dependent)
+
+
+def largest_singular_value(be: Backend, a: Array, scale: Array) -> Array:
+    """The largest singular value of ``a * scale``, by a few steps of the power method."""
+    scale = 1.0 if scale is None else scale.mT
+    small = a.shape[-1] <= 32
+    v = scale * be.from_numpy(probes(a.shape[-1], 2), be.wide)
+    for _ in range(1 if small else 3):
+        v = scale * (scale * (a.mT @ (a @ v)))
+        if not small:
+            v = v / (be.xp.sqrt(be.squares(a @ v)) + tiny(be))
+    u = a @ v
+    u = u / (be.xp.sqrt(be.squares(u)) + tiny(be))
+    return be.xp.sqrt(be.xp.max(be.squares(scale * (a.mT @ u)), axis=-1, keepdims=True))
+
+
+@functools.lru_cache(maxsize=16)
+def probes(rows: int, columns: int) -> Array:
+    """Fixed vectors with no pattern that data is likely to share."""
+    steps = np.arange(1.0, rows * columns + 1).reshape(rows, columns)
+    return np.cos(steps * steps)

@@ -1,0 +1,1 @@
+"""Checks the input, and offers it as blocks of rows over which a kernel can be reduced."""

@@ -1,0 +1,84 @@
+"""Dask arrays: each chunk is reduced on the worker that holds it, and the results as a tree."""
+
+import functools
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import dask
+import dask.array as da
+import numpy as np
+
+from xpfit._backends import NUMPY, Array
+from xpfit._backends.standard import Kernel
+from xpfit._data.rows import Rows, Source
+
+_FAN_IN = 8
+
+
+@dataclass
+class DaskSource(Source):
+    """``rows`` holds Dask arrays, chunked by rows alone and all alike."""
+
+    @property
+    def in_memory(self) -> bool:
+        return False
+
+    def reduce(self, kernel: Kernel, merge: Kernel, *args: Any) -> Any:
+        _, X, y, weights, units = self.rows
+        # Unoptimised, the three arrays share the tasks that they have in common.
+        chunks = [
+            [None] * X.numblocks[0] if x is None else x.to_delayed(optimize_graph=False)[:, 0]
+            for x in (X, y, weights)
+        ]
+        # Bound to the function, the arguments are sent as they are and not searched for tasks.
+        on_chunk = dask.delayed(functools.partial(_on_chunk, kernel, units, args))
+        together = dask.delayed(functools.partial(_together, merge))
+        level = [on_chunk(*arrays) for arrays in zip(*chunks, strict=True)]
+        while len(level) > 1:
+            level = [together(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
+        result = level[0].compute()
+        if result is None:
+            raise ValueError("X is empty: it has no rows")
+        return result
+
+
+def _on_chunk(kernel: Kernel, units: Any, args: Any, X: Array, y: Array, weights: Array) -> Any:
+    for name, chunk in (("X", X), ("y", y), ("weights", weights)):
+        if chunk is not None and type(chunk) not in (np.ndarray, np.memmap):
+            raise TypeError(f"{name} has chunks of {type(chunk).__name__}; they must be ndarrays")
+        if chunk is not None and len(chunk) != len(X):
+            raise ValueError(
+                f"a chunk of X has {len(X)} rows but that of {name} has {len(chunk)}; "
+                "call compute_chunk_sizes() on both"
+            )
+    with NUMPY.scope():
+        return kernel(Rows(NUMPY, X, y, weights, units), *args) if len(X) else None
+
+
+def _together(merge: Kernel, *results: Any) -> Any:
+    present = [result for result in results if result is not None]
+    with NUMPY.scope():
+        return functools.reduce(functools.partial(merge, NUMPY), present) if present else None
+
+
+def with_known_columns(x: Array) -> Array:
+    return x.copy().compute_chunk_sizes() if x.ndim == 2 and math.isnan(x.shape[1]) else x
+
+
+def aligned(*arrays: Array) -> list[Array]:
+    """The arrays, of which any may be None or NumPy's, with the row chunks of the first."""
+    given = [None if x is None else with_known_columns(da.asarray(x)) for x in arrays]
+    present = [x for x in given if x is not None]
+    if any(x.ndim not in (1, 2) for x in present):
+        raise ValueError("Dask arrays must have one or two axes")
+    unknown = [math.isnan(x.shape[0]) for x in present]
+    if any(unknown) and not (all(unknown) and len({x.numblocks[0] for x in present}) == 1):
+        given = [None if x is None else x.copy().compute_chunk_sizes() for x in given]
+    first = given[0]
+
+    def like_first(x: Array) -> Array:
+        chunks = {1: -1} if x.ndim == 2 else {}
+        return x.rechunk(chunks | ({0: first.chunks[0]} if x.shape[0] == first.shape[0] else {}))
+
+    return [None if x is None else like_first(x) for x in given]

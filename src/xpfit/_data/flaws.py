@@ -1,0 +1,97 @@
+"""Finds the value that spoilt a fit. This runs only after a pass has shown that there is one."""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, NoReturn
+
+import numpy as np
+
+from xpfit._backends import SPARSE, Array, Backend
+from xpfit._data.array import backend_for
+from xpfit._data.rows import Rows, Source
+
+
+class _Flaw(NamedTuple):
+    argument: str
+    index: tuple[int, ...]  # stack, row, column
+    value: float
+
+
+class _Search(NamedTuple):
+    rows: int
+    flaw: _Flaw | None
+
+
+def check_finite(source: Source, results: Sequence[Array], name: str = "X") -> None:
+    """If a result that can be read is not finite, raise the error that says why."""
+    be = source.backend
+    for result in map(be.detach, results):
+        if be.readable(result) and be.any(~be.xp.isfinite(result)):
+            refuse(source, name)
+
+
+def refuse(source: Source, name: str = "X") -> NoReturn:
+    """Raise the error for a failed pass, in which X is called ``name``."""
+    check_values(source, name)
+    be, weights = source.backend, source.rows.weights
+    if weights is None or (source.in_memory and not be.any(be.peaks(be.cast(weights)) == 0)):
+        raise ValueError(f"the result overflows {source.dtype}; rescale {name} or y")
+    where = " in one of the stacked problems" if len(source.shape) > 2 else ""
+    raise ValueError(f"weights are all zero{where}; at least one row must count")
+
+
+def check_values(source: Source, name: str = "X") -> None:
+    """Raise if a value is not finite or a weight is negative."""
+    whole = type(source) is Source
+    _, flaw = _search(source.rows) if whole else source.reduce(_search, _first)
+    if flaw is None:
+        return
+    *stack, row, column = flaw.index
+    names = {"X": source.labels.columns, "y": source.labels.targets}.get(flaw.argument)
+    place = f"row {row}"
+    if names or flaw.argument == "X" or (flaw.argument == "y" and source.labels.several_targets):
+        place += f", column {names[column] if names else column!r}"
+    if stack:
+        place += f" of problem {', '.join(map(str, stack))}"
+    if np.isfinite(flaw.value):
+        raise ValueError(f"weights must not be negative, but {place} has {flaw.value:g}")
+    what = "NaN (a missing value)" if np.isnan(flaw.value) else f"an infinity ({flaw.value})"
+    argument = name if flaw.argument == "X" else flaw.argument
+    raise ValueError(f"{argument} must be finite, but has {what} at {place}")
+
+
+def _search(rows: Rows) -> _Search:
+    def not_finite(x: Array) -> Array:
+        return ~np.isfinite(x)
+
+    flaw = (
+        _find("X", rows.X, not_finite)
+        or _find("y", rows.y, not_finite)
+        or _find("weights", rows.weights, lambda w: not_finite(w) | (w < 0))
+    )
+    return _Search(rows.X.shape[-2], flaw)
+
+
+def _find(argument: str, x: Array, is_bad: Callable[[Array], Array]) -> _Flaw | None:
+    if x is None:
+        return None
+    be = backend_for(x)
+    if be is SPARSE:
+        entries = x.tocoo()
+        for at in np.flatnonzero(is_bad(entries.data))[:1]:
+            return _Flaw(argument, (int(entries.row[at]), int(entries.col[at])), entries.data[at])
+        return None
+    m, size = x.shape[-2], be.block_rows(x.shape)
+    for start in range(0, m, size):
+        block = be.to_numpy(be.cast(x[..., start : min(start + size, m), :]))
+        if (bad := is_bad(block)).any():
+            *stack, row, column = index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+            return _Flaw(argument, (*stack, start + row, column), float(block[index]))
+    return None
+
+
+def _first(be: Backend, a: _Search, b: _Search) -> _Search:
+    flaw = a.flaw
+    if flaw is None and b.flaw is not None:
+        *stack, row, column = b.flaw.index
+        flaw = b.flaw._replace(index=(*stack, a.rows + row, column))
+    return _Search(a.rows + b.rows, flaw)

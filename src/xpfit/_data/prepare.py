@@ -1,0 +1,144 @@
+"""Checks the shapes and types of a fit's arguments, and picks the source for them."""
+
+import math
+import numbers
+from dataclasses import replace
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpfit._backends import NUMPY, SPARSE, Array, Backend, backend_on
+from xpfit._data import frame
+from xpfit._data.array import as_array, backend_for, check_together
+from xpfit._data.host import HostSource
+from xpfit._data.rows import Labels, Rows, Source
+
+
+def prepare(X: Any, y: Any, weights: Any = None, device: Any = None) -> Source:
+    """The caller's arrays as a source. Their values are checked later, by the pass itself."""
+    columns, targets = frame.names(X), frame.names(y)
+    if frame.is_frame(X):
+        frame.check_indexes(X, y, "y")
+        frame.check_indexes(X, weights, "weights")
+        X = frame.to_numpy(X, "X", by_blocks=True)
+    else:
+        X = as_array(X, "X")
+    y = _beside(X, y, "y")
+    weights = None if weights is None else _beside(X, weights, "weights")
+    be, kind = backend_for(X), Source
+    if type(X) is not np.ndarray and compat.is_dask_array(X):
+        from xpfit._data import dask
+
+        (X, y, weights), kind = dask.aligned(X, y, weights), dask.DaskSource
+    rows, several = _shaped(be, X, y, weights)
+    source = kind(rows, be.floating(X.dtype), Labels(columns, targets, several))
+    return source if device is None else _sent(source, device)
+
+
+def _beside(X: Array, value: Any, name: str) -> Array:
+    array = as_array(value, name, X)
+    if type(array) is not np.ndarray and compat.is_dask_array(array):
+        if not compat.is_dask_array(X):
+            raise TypeError(f"{name} is a Dask array but X is not; convert them to one library")
+    check_together(X, array, name)
+    return array
+
+
+def _shaped(be: Backend, X: Array, y: Array, weights: Array) -> tuple[Rows, bool]:
+    given = tuple(X.shape)
+    if X.ndim == 0:
+        raise ValueError("X must have shape (m, n) or (m,), but it is a scalar")
+    X = _column(X) if X.ndim == 1 else X
+    lead = tuple(X.shape[:-1])
+    if 0 in given:
+        raise ValueError(f"X is empty: its shape is {given}")
+    several = y.ndim == X.ndim
+    if not _same(y.shape[:-1] if several else y.shape, lead):
+        raise ValueError(
+            f"X has shape {given}, so y must have shape {lead}, with one more axis for several "
+            f"targets, but it has shape {tuple(y.shape)}"
+        )
+    if 0 in y.shape:
+        raise ValueError(f"y is empty: its shape is {tuple(y.shape)}")
+    if weights is not None:
+        if len(lead) > 1 and tuple(weights.shape) == lead[-1:]:
+            weights = be.xp.broadcast_to(weights, lead)
+        if not _same(weights.shape, lead):
+            raise ValueError(
+                f"X has shape {given}, so weights must have shape {lead}, "
+                f"but they have shape {tuple(weights.shape)}"
+            )
+        weights = _column(weights)
+    return Rows(be, X, y if several else _column(y), weights), several
+
+
+def _same(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
+    """Whether two shapes agree, where Dask writes NaN for a length that it does not know."""
+    if len(a) != len(b):
+        return False
+    return a == b or all(i == j or math.isnan(i + j) for i, j in zip(a, b, strict=True))
+
+
+def _column(x: Array) -> Array:
+    return x.reshape(-1, 1).tocsr() if hasattr(x, "tocsr") else x[..., None]
+
+
+def _sent(source: Source, device: Any) -> Source:
+    if source.backend is not NUMPY or not source.in_memory:
+        raise TypeError("device= is for NumPy arrays, memory maps and data frames only")
+    be = backend_on(device)
+    dtype = be.single if source.dtype == np.float32 else be.wide
+    return HostSource(source.rows._replace(backend=be), dtype, source.labels)
+
+
+def whole(source: Source, purpose: str) -> Rows:
+    """The rows as one array each, for work that cannot be done in parts."""
+    if type(source) is not Source:
+        raise TypeError(f"{purpose} needs the rows in memory")
+    return source.rows._replace(X=frame.assembled(source.rows.X))
+
+
+def detached(source: Source) -> Source:
+    """The source outside any graph of derivatives."""
+    be, X, y, weights, units = source.rows
+    if be.autodiff_name is None:
+        return source
+    return replace(source, rows=Rows(be, be.detach(X), be.detach(y), be.detach(weights), units))
+
+
+def number(value: Any, name: str, source: Source, *, positive: bool = False) -> Any:
+    """A finite setting that is not negative: a float, or a scalar array of X's library."""
+    be = source.backend
+    if not isinstance(value, float | numbers.Real):
+        if not compat.is_array_api_obj(value) or math.prod(value.shape) != 1:
+            raise TypeError(f"{name} must be a single number, not {value!r}")
+        own = backend_for(value)
+        if own.library == be.library and own.autodiff_name:
+            value = own.xp.reshape(own.cast(value), ())
+            if own.readable(own.detach(value)):
+                number(float(own.detach(value)), name, source, positive=positive)
+            return value
+        value = own.to_numpy(value).item()
+    if not (0 < value < math.inf or (value == 0 and not positive)):
+        limit = "positive" if positive else "zero or positive"
+        raise ValueError(f"{name} must be finite and {limit}, but it is {value}")
+    return float(value)
+
+
+def memory_needed(source: Source, square: bool = False) -> int:
+    """The bytes that solving the normal equation takes, beyond the rows themselves."""
+    *stack, m, n = source.shape
+    side = m if source.wide and not square and source.backend is not SPARSE else n
+    return 8 * 8 * math.prod(stack) * side * side  # eight square matrices of float64
+
+
+def check_memory(source: Source, *, square: bool = False) -> None:
+    """Refuse a Gram matrix that will not fit. It is n×n if ``square``, even for wide data."""
+    needed = memory_needed(source, square)
+    if needed > 1 << 28 and needed > (present := source.backend.memory()):
+        raise ValueError(
+            f"X has shape {source.shape}: its Gram matrix takes {needed / 8e9:,.1f} GB and solving "
+            f"with it needs {needed / 1e9:,.1f} GB of memory, but there are {present / 1e9:,.1f} GB. "
+            "gradient_descent on rows in memory needs no Gram matrix"
+        )

@@ -1,0 +1,1 @@
+"""The two solvers, the accumulator that feeds them, and the record that they return."""

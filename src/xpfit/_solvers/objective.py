@@ -1,0 +1,134 @@
+"""J, its analytic gradient, and a check of the one against the other."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpfit._backends import Array
+from xpfit._core import ladder
+from xpfit._core.objective import objective
+from xpfit._core.precision import eps
+from xpfit._core.system import probes
+from xpfit._data.flaws import check_finite, refuse
+from xpfit._data.prepare import detached, number, prepare
+from xpfit._data.rows import Source
+from xpfit._solvers.fit import per_target
+from xpfit._solvers.inputs import parameters
+
+
+def loss(
+    X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, weights: Any = None, ridge: Any = 0.0
+) -> Array:
+    """J = (Σ wᵢ rᵢ² + ridge ‖coef‖²) / (2 Σ wᵢ) for each target, where r = X @ coef + intercept − y.
+
+    >>> float(xpfit.loss([0, 1, 2], [1, 3, 5], [2], 0))
+    0.5
+    """
+    source, (value,) = _evaluate(X, y, coef, intercept, weights, ridge, gradient=False)
+    return per_target(source.backend, value, source.dtype, source.labels.several_targets)
+
+
+def gradient(
+    X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, weights: Any = None, ridge: Any = 0.0
+) -> tuple[Array, Array]:
+    """The analytic derivatives of `loss` by ``coef`` and by ``intercept``, in their shapes.
+
+    >>> by_coef, by_intercept = xpfit.gradient([0, 1, 2], [1, 3, 5], [2], 0)
+    >>> print(by_coef, by_intercept)
+    [-1.] -1.0
+    """
+    source, (_, *slopes) = _evaluate(X, y, coef, intercept, weights, ridge, gradient=True)
+    return _outward(source, *slopes)
+
+
+def _evaluate(
+    X: Any, y: Any, coef: Any, intercept: Any, weights: Any, ridge: Any, *, gradient: bool
+) -> tuple[Source, tuple[Array, ...]]:
+    source = prepare(X, y, weights)
+    point, ridge = parameters(source, coef, intercept), number(ridge, "ridge", source)
+    with source.backend.scope():
+        values = objective(source, *point, ridge, gradient)
+        check_finite(source, values)
+    return source, values
+
+
+def _outward(source: Source, coef: Array, intercept: Array) -> tuple[Array, Array]:
+    be, several = source.backend, source.labels.several_targets
+    coef = be.cast(coef if several else coef[..., 0], source.dtype)
+    return coef, per_target(be, intercept, source.dtype, several)
+
+
+class GradientCheck(NamedTuple):
+    """The relative ``error`` of a gradient, whether that is ``ok``, and the reference's ``method``."""
+
+    error: float
+    ok: bool
+    method: str
+
+
+def check_gradient(
+    X: Any,
+    y: Any,
+    *,
+    weights: Any = None,
+    ridge: Any = 0.0,
+    gradient: Callable[..., tuple[Any, Any]] = gradient,
+) -> GradientCheck:
+    """Compare an analytic gradient with autodiff, or with finite differences where there is none.
+
+    >>> check = xpfit.check_gradient([0, 1, 3], [1, 2, 5])
+    >>> check.ok, check.method
+    (True, 'finite differences')
+
+    ``gradient`` is called like `xpfit.gradient`, which is the default. The comparison is made away
+    from the optimum, where a wrong gradient would be zero too.
+    """
+    source = detached(prepare(X, y, weights))
+    be, xp = source.backend, source.backend.xp
+    penalty = be.detach(number(ridge, "ridge", source))
+    with be.scope():
+        scales = _scales(source)
+        point = _outward(source, *_parts(_away(source, 0) * scales))
+        claimed = gradient(X, y, *point, weights=weights, ridge=ridge)
+        theta, claimed = (xp.concat(parameters(source, *x)[::-1], axis=-2) for x in (point, claimed))
+
+        def cost(theta: Array) -> Array:
+            return objective(source, *_parts(theta), penalty, False)[0]
+
+        if be.autodiff_name:
+            found = be.to_numpy(claimed * scales)
+            expected = be.to_numpy(be.autodiff(lambda t: xp.sum(cost(t)), (theta,))[0] * scales)
+        else:  # J is quadratic, so a central difference is exact even for a long step
+            steps = [_away(source, i) * scales for i in range(1, min(theta.shape[-2] + 2, 17))]
+            found = np.stack([be.to_numpy(xp.sum(claimed * d, axis=-2)) for d in steps])
+            differences = [(cost(theta + d) - cost(theta - d))[..., 0, :] / 2 for d in steps]
+            expected = np.stack([be.to_numpy(d) for d in differences])
+    peak = abs(expected).max()
+    error = float(np.linalg.norm((found - expected) / peak) / np.linalg.norm(expected / peak))
+    return GradientCheck(error, error < eps(be, source.dtype) ** 0.5, be.autodiff_name or "finite differences")
+
+
+def _parts(theta: Array) -> tuple[Array, Array]:
+    return theta[..., 1:, :], theta[..., :1, :]
+
+
+def _scales(source: Source) -> Array:
+    """The size at which the intercept, and each coefficient, moves predictions about as far as y."""
+    be, xp, n = source.backend, source.backend.xp, source.shape[-1]
+    safe, status, found = ladder.in_safe_units(source, 0.0, False)
+    if be.any(status != 0):
+        refuse(source)
+    sizes = xp.sqrt(found.squares / found.centre.weight)
+    if units := safe.rows.units:
+        sizes = sizes / xp.concat([units.X, units.y], axis=-1)
+    sizes = xp.where(sizes > 0, sizes, 1.0)
+    return sizes[..., n:] / xp.concat([xp.ones_like(sizes[..., :1]), sizes[..., :n]], axis=-1).mT
+
+
+def _away(source: Source, which: int) -> Array:
+    """One of several unrelated points. The first has an intercept far beyond y."""
+    n = source.shape[-1]
+    point = probes(n + 1, 17)[:, which : which + 1] / (n + 1)
+    point[0] += 0 if which else 3
+    return source.backend.from_numpy(point)

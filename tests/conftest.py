@@ -1,0 +1,27 @@
+import os
+from pathlib import Path
+
+import pytest
+from libraries import EAGER, JITTED, SINGLE
+
+
+def _fixture(libraries):
+    @pytest.fixture(params=libraries, ids=lambda library: library.name)
+    def library(request):
+        with request.param.scope():
+            yield request.param
+
+    return library
+
+
+lib = _fixture(EAGER)
+lib_or_jit = _fixture(EAGER + JITTED)
+lib_no_float64 = _fixture(SINGLE)
+any_lib = _fixture(EAGER + JITTED + SINGLE)
+
+
+@pytest.fixture
+def reference():
+    if "XPFIT_REFERENCE_DATA" not in os.environ:
+        pytest.skip("XPFIT_REFERENCE_DATA does not name the folder of reference data")
+    return Path(os.environ["XPFIT_REFERENCE_DATA"])

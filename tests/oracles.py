@@ -1,0 +1,85 @@
+"""Right answers that owe nothing to xpfit, and data to ask for them."""
+
+from fractions import Fraction
+
+import numpy as np
+import scipy.linalg
+from libraries import host
+
+
+def _integers(column):
+    """Python integers, and the power of two that takes them to the column."""
+    fractions, exponents = np.frexp(np.asarray(column, dtype=float))
+    least = int(exponents[fractions != 0].min(initial=0))
+    whole = (fractions * 2.0**53).astype(np.int64).astype(object)
+    return whole << np.maximum(exponents - least, 0).astype(object), Fraction(2) ** (least - 53)
+
+
+def exact(X, y, weights=None, ridge=0.0, intercept=True):
+    """The intercept and coefficients in rational arithmetic, of least norm if they are not unique."""
+    X = np.reshape(X, (len(X), -1))
+    columns = [_integers(c) for c in (np.ones(len(X)), *X.T, y)]
+    w, w_unit = _integers(np.ones(len(X)) if weights is None else weights)
+    G = np.empty((len(columns),) * 2, dtype=object)
+    for i, (a, a_unit) in enumerate(columns):
+        weighted = a * w
+        for j, (b, b_unit) in enumerate(columns[: i + 1]):
+            G[i, j] = G[j, i] = weighted @ b * a_unit * b_unit * w_unit
+    mean = G[0, 1:] / G[0, 0] * int(intercept)
+    C = G[1:, 1:] - np.outer(mean, G[0, 1:])
+    H = C[:-1, :-1] + Fraction(ridge) * np.eye(len(C) - 1, dtype=object)
+    coef, unique = _any_solution(H, C[:-1, -1])
+    if not unique:  # the solution in the range of H has the least norm
+        coef = H @ _any_solution(H @ H, C[:-1, -1])[0]
+    return float(mean[-1] - mean[:-1] @ coef), coef.astype(float)
+
+
+def _any_solution(A, b):
+    """Gauss-Jordan elimination of a consistent, positive semidefinite system."""
+    rows, unique = np.column_stack([A, b]), True
+    for i in range(len(rows)):
+        if rows[i, i] == 0:
+            unique = False
+            continue
+        pivot = rows[i] / rows[i, i]
+        rows = rows - np.outer(rows[:, i], pivot)
+        rows[i] = pivot
+    return rows[:, -1], unique
+
+
+def householder(X, y, weights=None):
+    """The coefficients from a QR of the centred, scaled data, in the data's own precision."""
+    roots = np.sqrt(np.ones(len(X)) if weights is None else weights)
+    Z = np.column_stack([X, y]).astype(np.longdouble)
+    Z = (Z - np.average(Z, axis=0, weights=weights)) * roots[:, None]
+    scales = np.linalg.norm(Z, axis=0)
+    R = scipy.linalg.qr((Z / scales).astype(X.dtype), mode="r")[0][: X.shape[1]]
+    return (scipy.linalg.solve_triangular(R[:, :-1], R[:, -1]) * scales[-1] / scales[:-1]).astype(float)
+
+
+def error(coef, truth, X, weights=None):
+    """The relative error of the standardised coefficients."""
+    X = np.asarray(X, dtype=np.longdouble)
+    spread = np.sqrt(np.average((X - np.average(X, 0, weights)) ** 2, 0, weights))
+    return float(np.linalg.norm((host(coef) - truth) * spread) / np.linalg.norm(truth * spread))
+
+
+def textbook(X, y, rate, epochs):
+    """The history, intercept and coefficients of the plain loop."""
+    A = np.column_stack([np.ones(len(X)), X])
+    theta, history = np.zeros(A.shape[1]), []
+    for _ in range(epochs):
+        residual = A @ theta - y
+        history.append(residual @ residual / (2 * len(A)))
+        theta = theta - rate * (A.T @ residual) / len(A)
+    return np.array(history), theta[0], theta[1:]
+
+
+def problem(m=60, n=4, condition=1.0, noise=0.3, offset=3.0, seed=0):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((m, n))
+    if condition > 1:
+        turn = np.linalg.qr(rng.standard_normal((n, n)))[0]
+        X = X * np.geomspace(1, 1 / condition, n) @ turn
+    y = X @ rng.uniform(1, 2, n) + 2 + noise * rng.standard_normal(m)
+    return X + offset * rng.uniform(0.5, 1, n), y

@@ -1,0 +1,156 @@
+import pickle
+
+import numpy as np
+import pytest
+from libraries import assert_close, host
+from oracles import exact, problem, textbook
+
+import xpfit
+
+X5, Y5 = np.array([0.0, 1, 3, 5, 6]), np.array([0, 1.1, 3.1, 4.95, 6.05])
+PLAIN = {"tol": 0, "standardize": False}
+
+
+def test_the_worked_example(lib):
+    fit = xpfit.gradient_descent(lib(X5), lib(Y5), learning_rate=0.1, epochs=500, **PLAIN)
+    assert_close(host(fit.history)[:3], [7.1925, 1.6958771, 0.40282583624], 1e-9)
+    assert_close(fit.history, textbook(X5, Y5, 0.1, 500)[0], 1e-11)
+    assert_close(fit.intercept, 0.0573076951, 0, 1e-10)
+    assert_close(fit.coef, [0.9942307686], 0, 1e-10)
+    assert (fit.epochs, fit.status) == (500, xpfit.Status.OK)
+
+
+@pytest.mark.parametrize("rate", [0.14, 1e3, 1e200])
+def test_a_large_rate_diverges(lib, rate):
+    with pytest.raises(xpfit.DivergenceError, match=r"0\.13468") as raised:
+        xpfit.gradient_descent(lib(X5), lib(Y5), learning_rate=rate, epochs=500, **PLAIN)
+    history = host(raised.value.history)
+    assert_close(history, textbook(X5, Y5, rate, len(history))[0] if rate < 1 else [7.1925], 1e-10)
+    assert raised.value.max_rate == pytest.approx(2 / np.linalg.eigvalsh([[1, 3], [3, 14.2]])[-1])
+
+
+def test_the_largest_stable_rate_on_wide_data(lib):
+    X, y = problem(30, 200, offset=0)
+    A = np.column_stack([np.ones(30), X])
+    limit = 2 * 30 / np.linalg.norm(A, 2) ** 2
+    xpfit.gradient_descent(lib(X), lib(y), learning_rate=0.999 * limit, epochs=300, **PLAIN)
+    with pytest.raises(xpfit.DivergenceError) as raised:
+        xpfit.gradient_descent(lib(X), lib(y), learning_rate=1.02 * limit, epochs=300, **PLAIN)
+    assert raised.value.max_rate == pytest.approx(limit, rel=1e-8)
+
+
+def test_the_error_crosses_processes():
+    error = pickle.loads(pickle.dumps(xpfit.DivergenceError("why", 0.5, [1.0])))
+    assert (str(error), error.max_rate, error.history) == ("why", 0.5, [1.0])
+
+
+@pytest.mark.parametrize(("m", "n", "epochs"), [(60, 4, 1), (60, 4, 700), (10, 30, 50)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_rows_and_factor_both_follow_the_textbook(lib, m, n, epochs, standardize):
+    X, y = problem(m, n, offset=1)
+    mean, deviation = (X.mean(0), X.std(0)) if standardize else (np.zeros(n), np.ones(n))
+    history, level, coef = textbook((X - mean) / deviation, y, 0.03, epochs)
+    fit = xpfit.gradient_descent(
+        lib(X), lib(y), learning_rate=0.03, epochs=epochs, tol=0, standardize=standardize
+    )
+    assert_close(fit.history, history, 0, 1e-12 * history[0])
+    assert_close(fit.coef, coef / deviation, 1e-10)
+    assert_close(fit.intercept, level - mean @ (coef / deviation), 1e-10)
+    assert_close(fit.loss, xpfit.loss(lib(X), lib(y), fit.coef, fit.intercept), 1e-9)
+
+
+@pytest.mark.parametrize("rate", [None, 0.5])
+@pytest.mark.parametrize("shape", [(60, 4), (6, 9)])
+def test_a_perfect_fit_never_goes_negative(lib, rate, shape):
+    X, y = problem(*shape, noise=0)
+    fit = xpfit.gradient_descent(lib(X), lib(y), learning_rate=rate and rate / 2, epochs=1200, tol=0)
+    assert fit.epochs == 1200
+    assert host(fit.history).min() >= 0
+    assert_close(fit.predict(lib(X)), y, 1e-9)
+
+
+@pytest.mark.parametrize("condition", [1e2, 1e5, 1e7])
+def test_defaults_reach_the_optimum(lib, condition):
+    X, y = problem(condition=condition, noise=1e-6)
+    X = X * [1e-5, 1, 1e3, 1e8]
+    level, coef = exact(X, y)
+    fit = xpfit.gradient_descent(lib(X), lib(y))
+    assert_close(fit.coef, coef, 1e-6)
+    assert_close(fit.intercept, level, 1e-6)
+    assert fit.history.shape == (fit.epochs,)
+    assert (np.diff(host(fit.history)) <= 1e-12).all()
+
+
+def test_it_warns_where_rounding_hides_the_optimum(lib):
+    X, y = problem(condition=1e12)
+    with pytest.warns(xpfit.ConvergenceWarning, match="ill-conditioned"):
+        xpfit.gradient_descent(lib(X), lib(y))
+
+
+def test_running_out_keeps_the_last_iterate(lib):
+    with pytest.warns(xpfit.ConvergenceWarning, match="7 epochs") as caught:
+        fit = xpfit.gradient_descent(lib(X5), lib(Y5), learning_rate=0.1, epochs=7, standardize=False)
+    assert caught[0].filename == __file__
+    assert fit.status is xpfit.Status.NOT_CONVERGED
+    assert_close(fit.coef, textbook(X5, Y5, 0.1, 7)[2])
+
+
+@pytest.mark.parametrize("shape", [(60, 4), (6, 9)])
+@pytest.mark.parametrize("standardize", [False, True])
+def test_a_start_continues_a_run(lib, shape, standardize):
+    X, y = map(lib, problem(*shape, offset=1))
+    options = {"learning_rate": 0.05, "tol": 0, "standardize": standardize, "ridge": 0.5}
+    whole, half = (xpfit.gradient_descent(X, y, epochs=e, **options) for e in (40, 20))
+    for start in (half, (half.coef, half.intercept)):
+        rest = xpfit.gradient_descent(X, y, epochs=20, start=start, **options)
+        assert_close(rest.history, host(whole.history)[20:], 1e-10)
+        assert_close(rest.coef, whole.coef, 1e-10)
+    assert xpfit.gradient_descent(X, y, epochs=0, **options).history.shape == (0,)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_wide_data_with_weights_and_ridge(lib, intercept):
+    (X, y), w = problem(6, 9), np.arange(6.0)
+    fit = xpfit.gradient_descent(lib(X), lib(y), weights=lib(w), ridge=0.3, intercept=intercept)
+    level, coef = exact(X, y, w, 0.3, intercept)
+    assert_close(fit.coef, coef, 1e-7)
+    assert_close(fit.intercept, level, 1e-7)
+
+
+def test_a_constant_target(lib):
+    fit = xpfit.gradient_descent(lib(problem()[0]), lib(np.full(60, 0.1)))
+    assert_close(fit.coef, np.zeros(4))
+    assert_close(fit.intercept, 0.1)
+
+
+def test_progress_is_shown_only_on_request(lib, capsys):
+    xpfit.gradient_descent(lib(X5), lib(Y5))
+    assert capsys.readouterr() == ("", "")
+    xpfit.gradient_descent(lib(X5), lib(Y5), learning_rate=0.1, epochs=600, progress=True, **PLAIN)
+    assert "epoch 600 of at most 600: J = 0.00" in capsys.readouterr().err
+
+
+def test_loss_and_gradient(lib):
+    (X, y), w, coef = problem(), np.arange(60.0), np.arange(4.0)
+    r, options = X @ coef + 0.5 - y, {"weights": lib(w), "ridge": 2.0}
+    assert_close(xpfit.loss(lib(X), lib(y), lib(coef), 0.5, **options), (w @ r**2 + 28) / 3540)
+    by_coef, by_intercept = xpfit.gradient(lib(X), lib(y), lib(coef), 0.5, **options)
+    assert_close(by_coef, (X.T @ (w * r) + 2 * coef) / 1770)
+    assert_close(by_intercept, w @ r / 1770)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_gradient_check(lib, dtype):
+    X, y = problem()
+    X, Y = lib(X * [1e-6, 1, 1e6, 0], dtype), lib(np.column_stack([y, -y]), dtype)
+    check = xpfit.check_gradient(X, Y, weights=lib(np.arange(60.0)), ridge=1e-12)
+    methods = {"jax": "jax.grad", "torch": "torch.autograd"}
+    assert check.ok
+    assert check.error < 100 * np.finfo(dtype).eps
+    assert check.method == methods.get(lib.name.partition("-")[0], "finite differences")
+    for wrong in (-1, 60):  # the wrong sign, and a missing 1/m
+
+        def gradient(*args, wrong=wrong, **options):
+            return tuple(wrong * part for part in xpfit.gradient(*args, **options))
+
+        assert not xpfit.check_gradient(X, Y, gradient=gradient).ok
