@@ -13,6 +13,7 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
+from xpfit._backends import blas
 from xpfit._backends.standard import Array, Backend, Kernel, State
 
 
@@ -101,6 +102,14 @@ class JaxBackend(Backend):
     def stack_size(self, shape: tuple[int, ...]) -> int:
         return shape[0]
 
+    def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
+        # XLA borrows SciPy's LAPACK for the small solve.
+        large = not self.on_gpu and 8 * math.prod(shape) > self.block_bytes
+        return blas.held() if large else contextlib.nullcontext()
+
+    def ready(self, values: State) -> State:
+        return values if self.on_gpu else jax.block_until_ready(values)
+
     def fold(self, kernel: Kernel, combine: Kernel, arrays: Sequence[Array], size: int) -> Any:
         """As the default, for kernels whose ``combine`` has zeros as its identity."""
         m = arrays[0].shape[-2]
@@ -150,8 +159,11 @@ class JaxBackend(Backend):
             left = lax.optimization_barrier(left)  # XLA's fast float64 kernel needs this layout
         return self.cast(left @ b)
 
-    def gram(self, a: Array, splits: int = 3) -> Array:
-        return super().gram(a, splits) if a.shape[-1] >= 512 else self.cross(a, a)
+    def panels(self, a: Array) -> tuple[Array, ...]:
+        return super().panels(a) if a.shape[-1] >= 512 else (self.cross(a, a),)
+
+    def joins(self, a: Array) -> bool:
+        return a.shape[-1] <= 128
 
     def cholesky(self, a: Array) -> Array:
         return lax.linalg.cholesky(a, symmetrize_input=False).mT

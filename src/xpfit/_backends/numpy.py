@@ -1,7 +1,7 @@
 """NumPy and SciPy's sparse matrices: a thread per range of rows, and products that suit BLAS."""
 
 import contextvars
-import functools
+import contextlib
 import math
 import sys
 import threading
@@ -12,25 +12,18 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xpfit._backends.standard import SETTINGS_LOCK, Array, Backend, Kernel
+from xpfit._backends import blas
+from xpfit._backends.standard import Array, Backend, Kernel
 
 _NARROW = 16  # NumPy's inner loop is slow over rows shorter than this
 _SYRK = 96  # from this many columns, syrk beats BLAS's kernels for small matrices
 _WORKER = "xpfit-worker"
 
 
-@functools.cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas")
-
-
 @dataclass(frozen=True, eq=False)
 class NumpyBackend(Backend):
     __hash__ = object.__hash__
-    # From this many columns, BLAS's own threads do as well as ours, in less memory.
-    widest_in_threads: ClassVar[int] = 512
+    cells_in_threads: ClassVar[int] = 1 << 23
 
     def __reduce__(self) -> str:
         return "NUMPY"
@@ -52,15 +45,16 @@ class NumpyBackend(Backend):
     def any(self, flags: Array) -> bool:
         return bool(np.count_nonzero(flags))
 
-    @property
-    def block_cells(self) -> int:
-        return 360_000
+    def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
+        large = shape[-1] >= 32 and 8 * math.prod(shape) > self.block_bytes
+        return blas.held() if large and self.lanes(shape[-1]) > 1 else contextlib.nullcontext()
 
     def lanes(self, columns: int) -> int:
-        if columns >= self.widest_in_threads or threading.current_thread().name.startswith(_WORKER):
+        if threading.current_thread().name.startswith(_WORKER):
             return 1
-        with SETTINGS_LOCK:  # as many threads as the caller has allowed BLAS
-            return min((library.num_threads for library in _blas().lib_controllers), default=1)
+        threads = blas.threads()
+        # Each of our threads holds several square matrices. BLAS's own threads share them.
+        return threads if threads <= 2 or threads * columns**2 <= self.cells_in_threads else 1
 
     def each(self, function: Kernel, items: Sequence[Any], columns: int) -> list[Any]:
         if len(items) == 1 or (lanes := self.lanes(columns)) == 1:
@@ -68,19 +62,21 @@ class NumpyBackend(Backend):
         context = contextvars.copy_context()  # holds np.errstate
 
         def work(item: Any) -> Any:
-            with _blas().limit(limits=1):  # again, for a BLAS that counts threads per caller
+            with blas.libraries().limit(limits=1):  # again, for a BLAS that counts threads per caller
                 return context.copy().run(function, item)
 
-        # The lock is held throughout, since only the thread that set the limit can lift it.
-        with SETTINGS_LOCK, _blas().limit(limits=1), ThreadPoolExecutor(lanes, _WORKER) as pool:
+        with blas.held(), ThreadPoolExecutor(lanes, _WORKER) as pool:
             return list(pool.map(work, items))
+
+    def joins(self, a: Array) -> bool:
+        return a.size <= 4096 and isinstance(a, np.ndarray)
 
     def shifted(self, x: Array, shift: Array, scale: Array, dtype: Any) -> Array:
         rows, n = x.shape[-2:]
         if shift is None or n == 1 or x.size < 4096:
             return super().shifted(x, shift, scale, dtype)
-        tile = math.gcd(rows, 256)
-        if n < 256 and x.ndim == 2 and x.flags.c_contiguous and (n > _NARROW or scale is None):
+        tile = math.gcd(rows, 1 << (8192 // n).bit_length())
+        if n < 512 and x.ndim == 2 and x.flags.c_contiguous and (n > _NARROW or scale is None):
             out = np.subtract(x.reshape(-1, tile * n), np.tile(shift, tile), dtype=shift.dtype)
             out = out.reshape(rows, n)
         elif n <= _NARROW:
@@ -98,17 +94,13 @@ class NumpyBackend(Backend):
             return 512 if wider <= _NARROW else 256
         return 512 if narrower <= _NARROW else sys.maxsize
 
-    def gram(self, a: Array, splits: int = 0) -> Array:
+    def panels(self, a: Array) -> tuple[Array, ...]:
         rows, n = a.shape[-2:]
         if not 1 < n < _SYRK or rows < 1024:
-            return self.cross(a, a)
+            return (self.cross(a, a),)
         # Operands of different shapes keep NumPy from choosing syrk.
         half = n // 2
-        out = np.empty((*a.shape[:-2], n, n))
-        out[..., :half, :] = self.cross(a[..., :half], a)
-        out[..., half:, half - 1 :] = self.cross(a[..., half:], a[..., half - 1 :])
-        out[..., half:, :half] = out[..., :half, half:].mT
-        return out
+        return self.cross(a[..., :half], a), self.cross(a[..., half:], a[..., half - 1 :])[..., 1:]
 
     def squares(self, a: Array) -> Array:
         if a.size > 4096 and a.strides[-2] != a.itemsize:
@@ -133,7 +125,7 @@ class NumpyBackend(Backend):
 class SparseBackend(NumpyBackend):
     """X is a CSR array and all else is NumPy. Blocks stay sparse unless they are made dense."""
 
-    widest_in_threads: ClassVar[int] = 4096  # SciPy's products have no threads of their own
+    cells_in_threads: ClassVar[int] = 1 << 26  # SciPy's products have no threads of their own
 
     def __reduce__(self) -> str:
         return "SPARSE"
@@ -155,8 +147,8 @@ class SparseBackend(NumpyBackend):
             return super().cross(a, b)
         return self.cast(self.dense(a.T @ b))
 
-    def gram(self, a: Array, splits: int = 0) -> Array:
-        return super().gram(a) if isinstance(a, np.ndarray) else self.cross(a.tocsr(), a.tocsr())
+    def panels(self, a: Array) -> tuple[Array, ...]:
+        return super().panels(a) if isinstance(a, np.ndarray) else (self.cross(a, a),)
 
     def squares(self, a: Array) -> Array:
         return super().squares(a) if isinstance(a, np.ndarray) else (a * a).sum(axis=0)[None, :]

@@ -155,20 +155,30 @@ class Backend:
     # Blocks of rows
 
     @property
-    def block_cells(self) -> int:
-        """The cells in a block: enough to hide a call's overhead, few enough to stay in cache."""
-        return 1 << 26 if self.on_gpu else 1 << 19
+    def block_bytes(self) -> int:
+        """Enough to hide the cost of a call, and little enough to stay in cache."""
+        return 1 << 29 if self.on_gpu else 6 << 20
 
-    def block_rows(self, shape: tuple[int, ...]) -> int:
-        # Twice as many rows as columns keep the cost of adding up the blocks' results small.
-        rows = max(self.block_cells // (math.prod(shape[:-2]) * shape[-1]), 2 * shape[-1], 256)
+    def block_rows(self, shape: Sequence[int], dtype: Any = None) -> int:
+        """The rows in a block that is worked on in ``dtype``, by default the widest float."""
+        cells = self.block_bytes // (8 if dtype is None or dtype != self.xp.float32 else 4)
+        # Adding up the blocks' n×n results costs little beside products this long.
+        rows = max(cells // (math.prod(shape[:-2]) * shape[-1]), min(2 * shape[-1], 2048), 256)
         if self.wide == self.xp.float32 and not self.on_gpu:
             rows = min(rows, 1 << 14)  # a CPU adds up a block's runs one after another
         return rows - rows % (4096 if rows > 4096 else 256)
 
     def stack_size(self, shape: tuple[int, ...]) -> int:
         """The stacked problems to take at a time."""
-        return max(1, self.block_cells // math.prod(shape[1:]))
+        return max(1, self.block_bytes // 16 // math.prod(shape[1:]))
+
+    def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
+        """A scope for work on a matrix of this shape that ``each`` alone spreads over cores."""
+        return contextlib.nullcontext()
+
+    def ready(self, values: State) -> State:
+        """``values``, once the CPU has finished with them."""
+        return values
 
     def lanes(self, columns: int) -> int:
         """The pieces of work on matrices of ``columns`` columns that ``each`` runs at once."""
@@ -224,9 +234,6 @@ class Backend:
         """``x`` in the widest float, laid out for many elementwise operations."""
         return self.cast(x)
 
-    def side_by_side(self, a: Array, b: Array) -> Array:
-        return self.xp.concat([a.mT, b.mT], axis=-2).mT  # joining rows is the quicker copy
-
     def transposed(self, x: Array) -> Array:
         return x.mT
 
@@ -250,16 +257,40 @@ class Backend:
         total = xp.sum(left.mT @ right, axis=-3, dtype=self.wide)
         return total if cut == rows else total + self.cross(a[..., cut:, :], b[..., cut:, :])
 
-    def gram(self, a: Array, splits: int = 3) -> Array:
-        """``a.mT @ a``. Without ``syrk``, halving the columns saves the lower triangle's work."""
-        half = a.shape[-1] // 16 * 8
-        if half < 64 or not splits:
-            return self.cross(a, a)
-        left, right = a[..., :half], a[..., half:]
-        corner = self.cross(left, right)
-        top = self.xp.concat([self.gram(left, splits - 1), corner], axis=-1)
-        bottom = self.xp.concat([corner.mT, self.gram(right, splits - 1)], axis=-1)
-        return self.xp.concat([top, bottom], axis=-2)
+    def panels(self, a: Array) -> tuple[Array, ...]:
+        """``a.mT @ a`` as bands of rows from the diagonal on, which saves nearly half the work."""
+        n = a.shape[-1]
+        height = n if n < 96 else max(48, n // 128 * 16)
+        bands = range(0, n, height)
+        return tuple(self.cross(a[..., i : min(i + height, n)], a[..., i:]) for i in bands)
+
+    def symmetric(self, panels: Sequence[Array]) -> Array:
+        """The matrix whose panels these are."""
+        xp, whole = self.xp, panels[-1]
+        for panel in panels[-2::-1]:
+            below = xp.concat([panel[..., panel.shape[-2] :].mT, whole], axis=-1)
+            whole = xp.concat([panel, below], axis=-2)
+        return whole
+
+    def products(self, a: Array, b: Array, last: Array) -> tuple[Array, ...]:
+        """With ``side = [b, last]``: part of ``side.mT @ side``, ``side.mT @ a``, and a's panels.
+
+        That part is the last row, and under it the diagonal.
+        """
+        xp, n = self.xp, a.shape[-1]
+        if b.shape[-1] <= 8 and self.joins(a):
+            joined = xp.concat([a, b, last], axis=-1)
+            gram = self.cross(joined, joined)
+            own = gram[..., n:, n:]
+            part = xp.concat([own[..., -1:, :], xp.linalg.diagonal(own)[..., None, :]], axis=-2)
+            return part, gram[..., n:, :n], gram[..., :n, :n]
+        side = xp.concat([b.mT, last.mT], axis=-2).mT  # joining rows is the quicker copy
+        part = xp.concat([self.cross(last, side), self.cast(self.squares(side))], axis=-2)
+        return part, self.cross(side, a), *self.panels(a)
+
+    def joins(self, a: Array) -> bool:
+        """Whether ``a`` is quicker multiplied together with a few more columns than apart."""
+        return a.shape[-1] <= 16
 
     def squares(self, a: Array) -> Array:
         """Each column's sum of squares, as a row."""

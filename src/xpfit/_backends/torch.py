@@ -54,10 +54,6 @@ class TorchBackend(Backend):
     def on_gpu(self) -> bool:
         return bool(self.device.type != "cpu")
 
-    @property
-    def block_cells(self) -> int:
-        return super().block_cells if self.on_gpu else 1 << 20
-
     def to_numpy(self, x: Array) -> Array:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 

@@ -29,8 +29,9 @@ def by_columns(source: Source, ridge: Array, intercept: bool) -> Answer:
     be = source.backend
     if isinstance(source, Compressed) or source.wide:
         return _with_care(source, ridge, intercept, None)
-    start = ladder.first_rung(source, ridge, intercept)
-    answer, unsettled = _at_once(be, start, source.dtype, source.small)
+    with source.own_threads():
+        start = ladder.first_rung(source, ridge, intercept)
+        answer, unsettled = _at_once(be, start, source.dtype, source.small)
     return be.branch(unsettled, lambda _: _with_care(source, ridge, intercept, start), answer)
 
 

@@ -32,7 +32,7 @@ class Compressed(Source):
 def householder(source: Source, intercept: bool, mean: Array) -> Factor:
     """Factor the rows by reflections, block by block. Slow, but sound whatever the columns."""
     be, (m, n), columns = source.backend, source.shape[-2:], mean.shape[-1]
-    size = max(be.block_cells // columns if be.on_gpu else 2048, 8 * columns)
+    size = max(be.block_rows((m, columns)) if be.on_gpu else 2048, 8 * columns)
 
     def reflected(turn: Array, back: Array) -> Factor:
         summed = source.fold(_triangle, _stacked, intercept, mean, turn, size=size)

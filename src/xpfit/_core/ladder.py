@@ -34,8 +34,9 @@ class Decomposition(NamedTuple):
 
 
 def first_rung(source: Source, ridge: Array, intercept: bool) -> Start:
-    dtype = _first_dtype(source)
-    return _start(source.backend, moments(source, intercept, dtype), ridge, dtype, source.dtype)
+    be, dtype = source.backend, _first_dtype(source)
+    with source.own_threads():
+        return be.ready(_start(be, moments(source, intercept, dtype), ridge, dtype, source.dtype))
 
 
 def _first_dtype(source: Source) -> Any:

@@ -54,16 +54,18 @@ def _of_part(
         shift_y = be.cast(shift[..., n:], dtype if rows.y.dtype == dtype else be.wide)
     sparse = be is SPARSE and root is None
     shift_x = None if sparse else shift_x
-    xx, side_x, side_sums, side_squares = rows.fold(
-        _products, add, shift_x, shift_y, root, dtype, products, sparse=sparse
+    size = rows.block_rows(dtype, sparse=sparse)
+    side, side_x, *panels = rows.fold(
+        _products, add, shift_x, shift_y, root, dtype, products, size=size, sparse=sparse
     )
-    weight, xy = side_sums[..., -1:], side_x[..., :-1, :].mT if products else None
+    xx = be.symmetric(panels)
+    weight, xy = side[..., :1, -1:], side_x[..., :-1, :].mT if products else None
     x_squares = xp.linalg.diagonal(xx)[..., None, :] if products else xx
-    gross = xp.concat([x_squares, side_squares[..., :-1]], axis=-1)
+    gross = xp.concat([x_squares, side[..., 1:, :-1]], axis=-1)
     zero = xp.zeros_like(gross)
     found = Moments(Centre(weight, zero, zero), gross, gross, xx if products else None, xy)
     if intercept:
-        sums = xp.concat([side_x[..., -1:, :], side_sums[..., :-1]], axis=-1)
+        sums = xp.concat([side_x[..., -1:, :], side[..., :1, :-1]], axis=-1)
         found = _about_mean(be, found, shift, sums)
     if is_double(be, dtype) or rows.X.shape[-2] <= 64:
         return found
@@ -135,14 +137,11 @@ def _products(
 ) -> tuple[Array, ...]:
     be = block.backend
     X, y, ones = centred(block, shift_x, shift_y, dtype)
-    X = X if root is None else X @ root
-    side = be.side_by_side(y, ones)
-    return (
-        be.gram(X) if products else be.cast(be.squares(X)),
-        be.cross(side if products else ones, X),
-        be.cross(ones, side),
-        be.cast(be.squares(side)),
-    )
+    if products:
+        return be.products(X if root is None else X @ root, y, ones)
+    side = be.xp.concat([y, ones], axis=-1)
+    own = be.xp.concat([be.cross(ones, side), be.squares(side)], axis=-2)
+    return own, be.cross(ones, X), be.squares(X)
 
 
 def merge_centres(be: Backend, a: Centre, b: Centre) -> tuple[Centre, Array]:

@@ -11,7 +11,6 @@ from xpfit._core.twofold import Pair
 from xpfit._data.rows import Rows, Source
 
 _MAX_STEPS = 6
-_MAX_ROWS = 1 << 14  # in a block that is cut into slices: each doubling costs half a bit
 
 
 class Estimate(NamedTuple):
@@ -65,7 +64,7 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool) -> Es
         levels = (0, 1, 2) if is_double(be) else (0, 1)
         levels = levels if be.readable(estimate.error) else levels[1:]  # less to compile
     n, k = estimate.coef.shape[-2:]
-    rows = min(be.block_rows((*source.shape[:-1], 2 * max(n, 4 * k))), _MAX_ROWS if is_double(be) else _MAX_ROWS // 4)
+    rows = min(be.block_rows((*source.shape[:-1], max(n, 4 * k))), 1 << (16 if is_double(be) else 12))
     bits = twofold.slice_bits(be, max(2 * rows, n))
     aims = targets(be, source.dtype)
 

@@ -151,17 +151,14 @@ def _assess(
 
 
 def largest_singular_value(be: Backend, a: Array, scale: Array) -> Array:
-    """The largest singular value of ``a * scale``, by a few steps of the power method."""
-    scale = 1.0 if scale is None else scale.mT
-    small = a.shape[-1] <= 32
-    v = scale * be.from_numpy(probes(a.shape[-1], 2), be.wide)
-    for _ in range(1 if small else 3):
-        v = scale * (scale * (a.mT @ (a @ v)))
-        if not small:
-            v = v / (be.xp.sqrt(be.squares(a @ v)) + tiny(be))
-    u = a @ v
-    u = u / (be.xp.sqrt(be.squares(u)) + tiny(be))
-    return be.xp.sqrt(be.xp.max(be.squares(scale * (a.mT @ u)), axis=-1, keepdims=True))
+    """That of ``a * scale``, from below, by a few steps of the power method."""
+    # A small matrix can afford a second probe, and a large one needs more steps.
+    n, scale = a.shape[-1], 1.0 if scale is None else scale.mT
+    v = be.from_numpy(probes(n, 2 if n <= 32 else 1), be.wide)
+    for _ in range(2 if n <= 32 else 4):
+        u = a @ (scale * v)
+        v = scale * (a.mT @ (u / (be.xp.sqrt(be.squares(u)) + tiny(be))))
+    return be.xp.sqrt(be.xp.max(be.squares(v), axis=-1, keepdims=True))
 
 
 @functools.lru_cache(maxsize=16)

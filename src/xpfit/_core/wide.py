@@ -60,16 +60,16 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
     columns, size = (be.transposed(rows.X),), be.block_rows((*stack, n, m))
     fold = functools.partial(be.fold, combine=functools.partial(add, be), arrays=columns, size=size)
 
-    def products(block: Array) -> tuple[Array, Array]:
+    def products(block: Array) -> tuple[Array, ...]:
         Z, mean = centred(block)
-        return be.gram(Z), be.squares(mean)
+        return be.squares(mean), *be.panels(Z)
 
     def coefficients(a: Array) -> Array:
         return be.map(lambda block: xp.concat([(Z := centred(block))[0] @ a, Z[1]], axis=-1), columns, size)
 
-    K, mean_squares = fold(products)
+    mean_squares, *panels = fold(products)
     y, y_mean = centred(rows.y.mT)
-    root, condition, blur = _inverse_root(be, K, roots, ridge, intercept)
+    root, condition, blur = _inverse_root(be, be.symmetric(panels), roots, ridge, intercept)
     a = root @ (root.mT @ y.mT)
     first = coefficients(a)
     coef, mean = first[..., :-1], first[..., -1:]

@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -39,7 +40,7 @@ class Rows(NamedTuple):
             lambda *block: kernel(self.block(*block, sparse=sparse), *args),
             functools.partial(combine, be),
             (self.X, self.y, self.weights),
-            size or self._block_rows(sparse),
+            size or self.block_rows(sparse=sparse),
         )
 
     def map(self, kernel: Kernel, *args: Any) -> Array:
@@ -47,7 +48,7 @@ class Rows(NamedTuple):
         return self.backend.map(
             lambda *block: kernel(self.block(*block), *args),
             (self.X, self.y, self.weights),
-            self._block_rows(sparse=False),
+            self.block_rows(),
         )
 
     def block(self, X: Array, y: Array, weights: Array, *, sparse: bool = False) -> "Rows":
@@ -65,11 +66,11 @@ class Rows(NamedTuple):
             X, y, weights = X * present, y * present, weights * units.weights
         return Rows(be, X * units.X, y * units.y, weights)
 
-    def _block_rows(self, sparse: bool) -> int:
+    def block_rows(self, dtype: Any = None, *, sparse: bool = False) -> int:
         be, (*stack, m, n) = self.backend, self.X.shape
         if sparse:  # a block's entries should outweigh the n² of its result
-            return max(1, max(be.block_cells, n * n // 2) * m // max(self.X.nnz, m))
-        return be.block_rows((*stack, m, max(n, self.y.shape[-1] // 2)))
+            return max(1, max(be.block_bytes // 16, n * n // 2) * m // max(self.X.nnz, m))
+        return be.block_rows((*stack, m, max(n, self.y.shape[-1] // 2)), dtype)
 
 
 class Labels(NamedTuple):
@@ -109,6 +110,9 @@ class Source:
     def small(self) -> bool:
         """Whether another pass over the rows costs next to nothing."""
         return math.prod(self.shape) <= 4096 and self.in_memory
+
+    def own_threads(self) -> AbstractContextManager[Any]:
+        return self.backend.own_threads(self.shape) if self.in_memory else nullcontext()
 
     def count(self) -> int:
         """The number of rows. Dask may have to compute it."""
