@@ -35,7 +35,9 @@ class Library:
 
     def solve(self, X, y, weights=None, dtype=None, **options):
         """The normal equation on NumPy data, brought to this library."""
-        solver = _jitted(**options) if self.jit else functools.partial(xpfit.normal_equation, **options)
+        solver = (
+            _jitted(**options) if self.jit else functools.partial(xpfit.normal_equation, **options)
+        )
         return solver(self(X, dtype), self(y, dtype), weights=self(weights, dtype))
 
 

@@ -54,7 +54,9 @@ def householder(X, y, weights=None):
     Z = (Z - np.average(Z, axis=0, weights=weights)) * roots[:, None]
     scales = np.linalg.norm(Z, axis=0)
     R = scipy.linalg.qr((Z / scales).astype(X.dtype), mode="r")[0][: X.shape[1]]
-    return (scipy.linalg.solve_triangular(R[:, :-1], R[:, -1]) * scales[-1] / scales[:-1]).astype(float)
+    return (scipy.linalg.solve_triangular(R[:, :-1], R[:, -1]) * scales[-1] / scales[:-1]).astype(
+        float
+    )
 
 
 def error(coef, truth, X, weights=None):

@@ -93,7 +93,9 @@ def assert_as_good_as_qr(coef, X, y, w, truth):
 
 
 @pytest.mark.parametrize("kind", ["plain", "quiet", "heavy tails", "weights"])
-@pytest.mark.parametrize(("dtype", "condition"), [(np.float64, 1e10), (np.float64, 1e12), (np.float32, 3e4)])
+@pytest.mark.parametrize(
+    ("dtype", "condition"), [(np.float64, 1e10), (np.float64, 1e12), (np.float32, 3e4)]
+)
 def test_beyond_the_promised_condition(lib, kind, dtype, condition):
     X, y, w, truth = hard(kind, 3000, condition, dtype)
     assert_as_good_as_qr(lib.solve(X, y, w).coef, X, y, w, truth)
@@ -113,7 +115,9 @@ def test_a_million_rows_without_float64(lib_no_float64, kind, condition):
 
 
 @pytest.mark.parametrize("solve", [xpfit.normal_equation, xpfit.gradient_descent])
-@pytest.mark.parametrize(("x", "y", "w"), [(1e-200, 1, 1), (1e200, 1e100, 1), (1, 1e-200, 1), (1, 1, 1e-250)])
+@pytest.mark.parametrize(
+    ("x", "y", "w"), [(1e-200, 1, 1), (1e200, 1e100, 1), (1, 1e-200, 1), (1, 1, 1e-250)]
+)
 def test_magnitudes_that_cannot_be_squared(lib, solve, x, y, w):
     X, target = problem()
     fit = solve(lib(X * x), lib(target * y), weights=lib(np.full(60, w, dtype=float)))

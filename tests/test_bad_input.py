@@ -10,7 +10,9 @@ X, Y = problem()
 
 
 def few_epochs(X, y, **options):
-    return xpfit.gradient_descent(X, y, learning_rate=0.01, epochs=1, tol=0, standardize=False, **options)
+    return xpfit.gradient_descent(
+        X, y, learning_rate=0.01, epochs=1, tol=0, standardize=False, **options
+    )
 
 
 def loss(X, y, **options):
@@ -30,7 +32,9 @@ def spoilt(x, index, value):
 
 
 @EVERY_ENTRY
-@pytest.mark.parametrize(("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity"), (-np.inf, "infinity")])
+@pytest.mark.parametrize(
+    ("value", "word"), [(np.nan, "NaN"), (np.inf, "infinity"), (-np.inf, "infinity")]
+)
 def test_values_that_are_not_finite(lib, call, value, word):
     with pytest.raises(ValueError, match=f"X must be finite.*{word}.*row 17, column 2$"):
         call(lib(spoilt(X, (17, 2), value)), lib(Y))
@@ -103,7 +107,12 @@ def test_complex_numbers(lib):
         (X, JAX(Y), TypeError, "X is a numpy array but y is a jax array"),
         (TORCH(X).to_sparse(), TORCH(Y), TypeError, "sparse PyTorch"),
         (TORCH(X), TORCH(Y).to("meta"), ValueError, "X is on device cpu but y is on meta"),
-        (strict.asarray(X), strict.asarray(Y, device=strict.Device("device1")), ValueError, "device"),
+        (
+            strict.asarray(X),
+            strict.asarray(Y, device=strict.Device("device1")),
+            ValueError,
+            "device",
+        ),
         ((X * 1e-30).astype("f"), (Y * 1e30).astype("f"), ValueError, "overflows float32"),
     ],
 )

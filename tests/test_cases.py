@@ -67,7 +67,9 @@ def test_dummy_trap_in_many_rows(any_lib, dtype):
     group = np.sort(np.random.default_rng(0).integers(0, 3, 400_000))
     fit = deficient(any_lib, np.eye(3)[group], 2.0 * group, dtype=dtype)
     assert fit.rank == 2
-    assert_close(fit.coef, [-2, 0, 2], atol=1e-12 if dtype == np.float64 and any_lib.double else 2e-5)
+    assert_close(
+        fit.coef, [-2, 0, 2], atol=1e-12 if dtype == np.float64 and any_lib.double else 2e-5
+    )
 
 
 def test_sum_of_columns(lib_or_jit):
@@ -118,7 +120,9 @@ def test_useless_columns(lib_or_jit, column, message):
     assert_close(fit.intercept, level)
     if not lib_or_jit.jit:
         descended = xpfit.gradient_descent(lib_or_jit(X), lib_or_jit(y))
-        assert_close(xpfit.loss(lib_or_jit(X), lib_or_jit(y), descended.coef, descended.intercept), fit.loss)
+        assert_close(
+            xpfit.loss(lib_or_jit(X), lib_or_jit(y), descended.coef, descended.intercept), fit.loss
+        )
 
 
 def test_a_single_row(lib_or_jit):

@@ -63,7 +63,9 @@ def test_rows_and_factor_both_follow_the_textbook(lib, m, n, epochs, standardize
 @pytest.mark.parametrize("shape", [(60, 4), (6, 9)])
 def test_a_perfect_fit_never_goes_negative(lib, rate, shape):
     X, y = problem(*shape, noise=0)
-    fit = xpfit.gradient_descent(lib(X), lib(y), learning_rate=rate and rate / 2, epochs=1200, tol=0)
+    fit = xpfit.gradient_descent(
+        lib(X), lib(y), learning_rate=rate and rate / 2, epochs=1200, tol=0
+    )
     assert fit.epochs == 1200
     assert host(fit.history).min() >= 0
     assert_close(fit.predict(lib(X)), y, 1e-9)
@@ -89,7 +91,9 @@ def test_it_warns_where_rounding_hides_the_optimum(lib):
 
 def test_running_out_keeps_the_last_iterate(lib):
     with pytest.warns(xpfit.ConvergenceWarning, match="7 epochs") as caught:
-        fit = xpfit.gradient_descent(lib(X5), lib(Y5), learning_rate=0.1, epochs=7, standardize=False)
+        fit = xpfit.gradient_descent(
+            lib(X5), lib(Y5), learning_rate=0.1, epochs=7, standardize=False
+        )
     assert caught[0].filename == __file__
     assert fit.status is xpfit.Status.NOT_CONVERGED
     assert_close(fit.coef, textbook(X5, Y5, 0.1, 7)[2])

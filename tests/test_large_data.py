@@ -29,7 +29,10 @@ def streamed(lib, X, y, w, size):
 
 
 @pytest.mark.parametrize("size", [1, 100, 1500])
-@pytest.mark.parametrize(("dtype", "condition"), [(np.float64, 1), (np.float64, 1e3), (np.float64, 1e9), (np.float32, 1e2)])
+@pytest.mark.parametrize(
+    ("dtype", "condition"),
+    [(np.float64, 1), (np.float64, 1e3), (np.float64, 1e9), (np.float32, 1e2)],
+)
 def test_a_stream_is_as_good_as_a_qr(lib, size, dtype, condition):
     X, y = problem(600 if size == 1 else 3000, 4, condition, offset=100)
     X, y = X[np.argsort(X[:, 0])].astype(dtype), y[np.argsort(X[:, 0])].astype(dtype)
@@ -61,7 +64,10 @@ def test_a_stream_finds_the_dummy_trap(lib_no_float64, size):
 
 def test_merging_and_checkpoints(lib):
     X, y = problem(3000, 4)
-    first, second = streamed(lib, X[:1500], y[:1500], None, 1500), streamed(lib, X[1500:], y[1500:], None, 100)
+    first, second = (
+        streamed(lib, X[:1500], y[:1500], None, 1500),
+        streamed(lib, X[1500:], y[1500:], None, 100),
+    )
     if lib.name != "strict":  # whose devices do not survive pickling
         first, second = pickle.loads(pickle.dumps((first, second)))
     first.merge(second).merge(xpfit.Accumulator())
@@ -75,7 +81,14 @@ def test_a_bad_batch_changes_nothing(lib, rows):
     X, y = problem(rows, 4)
     acc = streamed(lib, X, y, None, rows)
     before = host(acc.solve().coef)
-    bad = [(X * np.nan, y), (X[:, :2], y), (X, y[1:]), (X, y, -np.ones(rows)), (X, X), (X.astype("f"), y)]
+    bad = [
+        (X * np.nan, y),
+        (X[:, :2], y),
+        (X, y[1:]),
+        (X, y, -np.ones(rows)),
+        (X, X),
+        (X.astype("f"), y),
+    ]
     for batch in bad:
         with pytest.raises(ValueError, match=r"finite|match|shape|negative"):
             acc.update(*map(lib, batch))
@@ -133,7 +146,9 @@ def test_host_rows_go_to_a_device_in_parts(device, solve, monkeypatch):
     (X, y), w = problem(3000, 4, condition=1e4), np.arange(3000) % 3
     fit = solve(X[::-1], y[::-1], weights=w, device=device)
     assert str(fit.coef.device).startswith(str(device))
-    assert_close(fit.coef, exact(X[::-1], y[::-1], w)[1], 1e-12 if solve is xpfit.normal_equation else 1e-7)
+    assert_close(
+        fit.coef, exact(X[::-1], y[::-1], w)[1], 1e-12 if solve is xpfit.normal_equation else 1e-7
+    )
     X[2500, 1] = np.nan
     with pytest.raises(ValueError, match="row 2500, column 1"):
         solve(X, y, device=device)
@@ -208,8 +223,16 @@ def test_dask_on_a_cluster_that_loses_a_worker(tmp_path):
             os._exit(1)
         return block
 
-    options = {"n_workers": 2, "threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": None}
-    with LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster, Client(cluster):
+    options = {
+        "n_workers": 2,
+        "threads_per_worker": 1,
+        "host": "127.0.0.1",
+        "dashboard_address": None,
+    }
+    with (
+        LocalCluster(**options, scheduler_kwargs={"dashboard_address": "127.0.0.1:0"}) as cluster,
+        Client(cluster),
+    ):
         assert_close(xpfit.gradient_descent(lazy.persist(), y).coef, exact(X, y)[1], 1e-6)
         fit = xpfit.normal_equation(lazy.map_blocks(fatal_once, meta=lazy._meta), y)
     assert marker.exists()
@@ -229,7 +252,9 @@ def test_sparse_and_unscaled(form, solve):
 
 
 @pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
-@pytest.mark.parametrize("kind", ["plain", "offset", "empty column", "indicators", "wide", "float32", "huge"])
+@pytest.mark.parametrize(
+    "kind", ["plain", "offset", "empty column", "indicators", "wide", "float32", "huge"]
+)
 def test_sparse_is_the_same_as_dense(kind):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((400, 8)) * (rng.random((400, 8)) < 0.3)

@@ -46,7 +46,9 @@ def test_weights_ridge_and_targets(lib, solve, weighted, ridge, intercept):
     for j in range(2):
         level, coef = exact(X, Y[:, j], w, ridge, intercept)
         shares = np.ones(60) if w is None else w
-        loss = (shares @ (X @ coef + level - Y[:, j]) ** 2 + ridge * coef @ coef) / (2 * shares.sum())
+        loss = (shares @ (X @ coef + level - Y[:, j]) ** 2 + ridge * coef @ coef) / (
+            2 * shares.sum()
+        )
         assert_close(host(fit.coef)[:, j], coef, rtol)
         assert_close(host(fit.intercept)[j], level, rtol)
         assert_close(host(fit.loss)[j], loss, 1e-11)

@@ -26,15 +26,25 @@ def outcome(X, y, w, ridge, intercept=True):
 
 def along(function, point, direction, step=1e-4):
     """The first and second derivative along a direction, by differences of NumPy fits."""
-    f = [function(*(x + t * step * d for x, d in zip(point, direction, strict=True))) for t in (-2, -1, 0, 1, 2)]
-    return np.dot(f, [1, -8, 0, 8, -1]) / (12 * step), np.dot(f, [-1, 16, -30, 16, -1]) / (12 * step**2)
+    f = [
+        function(*(x + t * step * d for x, d in zip(point, direction, strict=True)))
+        for t in (-2, -1, 0, 1, 2)
+    ]
+    return np.dot(f, [1, -8, 0, 8, -1]) / (12 * step), np.dot(f, [-1, 16, -30, 16, -1]) / (
+        12 * step**2
+    )
 
 
 def case(kind):
     """A point, and a direction from it along which the rank stays the same."""
     rng = np.random.default_rng(0)
     X, y = problem(*((5, 8) if "wide" in kind else (12, 3)))
-    point = [X, np.column_stack([y, np.cos(y)]), rng.uniform(1, 2, len(X)), np.array(0.7 * ("ridge" in kind))]
+    point = [
+        X,
+        np.column_stack([y, np.cos(y)]),
+        rng.uniform(1, 2, len(X)),
+        np.array(0.7 * ("ridge" in kind)),
+    ]
     direction = [rng.standard_normal(x.shape) for x in point[:3]] + [point[3] / 2]
     if kind == "dependent":  # column 2 stays a multiple of column 0, but not the same multiple
         X[:, 2], direction[0][:, 0] = 2 * X[:, 0], 0
@@ -52,7 +62,9 @@ def test_jax_derivatives(kind):
     point, direction = tuple(map(JAX, point)), tuple(map(JAX, direction))
     gradient, bend = jax.jvp(jax.grad(outcome, (0, 1, 2, 3)), point, direction)
     for found, expected, rtol in ((gradient, first, 1e-8), (bend, second, 1e-4)):
-        assert_close(sum((g * d).sum() for g, d in zip(found, direction, strict=True)), expected, rtol)
+        assert_close(
+            sum((g * d).sum() for g, d in zip(found, direction, strict=True)), expected, rtol
+        )
     assert_close(jax.jvp(outcome, point, direction)[1], first, 1e-8)
 
 
@@ -90,7 +102,9 @@ def test_compositions(x64):
     with jax.enable_x64(x64):
         of_ridge = functools.partial(outcome, *map(jax.numpy.asarray, (X, y, w)))
         inside = jax.jit(jax.vmap(jax.grad(of_ridge)))(ridges)
-        outside = jax.grad(lambda r: jax.vmap(jax.jit(of_ridge))(r).sum())(jax.numpy.asarray(ridges))
+        outside = jax.grad(lambda r: jax.vmap(jax.jit(of_ridge))(r).sum())(
+            jax.numpy.asarray(ridges)
+        )
     assert_close(inside, expected, 1e-8 if x64 else 1e-4)
     assert_close(outside, expected, 1e-8 if x64 else 1e-4)
 

@@ -3,6 +3,7 @@
 import enum
 import sys
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 
@@ -55,3 +56,9 @@ def warn(message: str, category: type[Warning]) -> None:
     while frame.f_back and frame.f_globals.get("__name__", "").startswith("xpfit."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, category, stacklevel=level)
+
+
+def listed(items: Sequence[Any], most: int = 20) -> str:
+    """Items for a message, of which there may be thousands."""
+    more = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(repr, items[:most])) + more

@@ -1,6 +1,8 @@
 """What the array API standard lacks, one file per library. No regression logic lives here."""
 
+import contextlib
 import functools
+import importlib
 import sys
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
@@ -12,17 +14,19 @@ from xpfit._backends.numpy import NUMPY, SPARSE
 from xpfit._backends.standard import Array, Backend
 
 __all__ = [
+    "LIBRARIES",
     "NUMPY",
     "SPARSE",
     "Array",
     "Backend",
     "backend_of",
+    "backend_named",
     "backend_on",
     "compiled",
-    "device_named",
     "is_sparse",
 ]
 
+LIBRARIES = ("numpy", "torch", "jax", "cupy")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
@@ -57,28 +61,32 @@ def backend_on(device: Any) -> Backend:
         from xpfit._backends.jax import JaxBackend
 
         return JaxBackend.on(device)
-    if isinstance(device, str):
-        device = device_named("torch", device)
-    elif not (torch and isinstance(device, torch.device)):
-        raise TypeError(f"device must be a PyTorch or JAX device, not {device!r}")
-    return backend_of(sys.modules["torch"].empty(0, device=device))
+    if isinstance(device, str) or (torch and isinstance(device, torch.device)):
+        return backend_named("torch", str(device))
+    raise TypeError(f"device must be a PyTorch or JAX device, not {device!r}")
 
 
-def device_named(library: str, name: str) -> Any:
-    """The device that ``"jax"`` or ``"torch"`` knows as ``name``, such as ``"cuda:1"``."""
+def backend_named(library: str, device: str) -> Backend:
+    """For a program that owns its process, since JAX is switched to float64."""
+    if library not in LIBRARIES:
+        raise ValueError(f"the backend must be one of {', '.join(LIBRARIES)}, not {library!r}")
+    platform, _, index = device.partition(":")
     try:
-        if library == "jax":
-            import jax
-
-            platform, _, index = name.partition(":")
-            return jax.devices(platform)[int(index or 0)]
-        import torch
-
-        return torch.empty(0, device=name).device
+        module = importlib.import_module(library)
     except ImportError:
         raise ValueError(f"{library} is not installed") from None
-    except (RuntimeError, AssertionError, IndexError):
-        raise ValueError(f"{library} has no device {name!r} on this machine") from None
+    with contextlib.suppress(RuntimeError, AssertionError, IndexError, ValueError, ImportError):
+        if library == "jax":
+            module.config.update("jax_enable_x64", True)
+            return backend_on(module.devices(platform)[int(index or 0)])
+        if library == "torch":
+            return backend_of(module.empty(0, device=device))
+        if (library, platform) == ("cupy", "cuda"):
+            with module.cuda.Device(int(index or 0)):
+                return backend_of(module.empty(0))
+        if (library, device) == ("numpy", "cpu"):
+            return NUMPY
+    raise ValueError(f"{library} has no device {device!r} on this machine")
 
 
 def compiled(function: Function) -> Function:

@@ -62,7 +62,9 @@ class NumpyBackend(Backend):
         context = contextvars.copy_context()  # holds np.errstate
 
         def work(item: Any) -> Any:
-            with blas.libraries().limit(limits=1):  # again, for a BLAS that counts threads per caller
+            with blas.libraries().limit(
+                limits=1
+            ):  # again, for a BLAS that counts threads per caller
                 return context.copy().run(function, item)
 
         with blas.held(), ThreadPoolExecutor(lanes, _WORKER) as pool:

@@ -12,7 +12,6 @@ from torch.autograd import forward_ad
 from xpfit._backends.standard import SETTINGS_LOCK, Array, Backend, Kernel
 
 
-
 class _IeeeProducts:
     """Turns TF32 and bfloat16 products off while any thread is fitting, then back on."""
 
@@ -128,7 +127,11 @@ def _pull_back(function: Kernel, inputs: tuple[Any, ...], cotangent: Any, wanted
     def paired(*values: Array) -> Array:
         given = dict(zip(places, values, strict=True))
         outputs = function(*(given.get(place, x) for place, x in enumerate(inputs)))
-        pairs = zip(outputs, cotangent, strict=True) if isinstance(outputs, tuple) else [(outputs, cotangent)]
+        pairs = (
+            zip(outputs, cotangent, strict=True)
+            if isinstance(outputs, tuple)
+            else [(outputs, cotangent)]
+        )
         return sum((output * weight).sum() for output, weight in pairs)
 
     found = torch.func.grad(paired, tuple(range(len(places))))(*(inputs[p] for p in places))

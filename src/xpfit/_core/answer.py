@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import ladder, refine
-from xpfit._core.factor import Compressed
+from xpfit._core.factor import Compressed, Factor, unscaled
 from xpfit._core.precision import targets
 from xpfit._core.system import System
 from xpfit._core.units import penalty
@@ -22,6 +22,7 @@ class Answer(NamedTuple):
     dependent: Array
     status: Array
     root: Array  # as in a System; None for wide data, where it would be as large as X
+    factor: Factor | None = None  # likewise
 
 
 def by_columns(source: Source, ridge: Array, intercept: bool) -> Answer:
@@ -41,7 +42,9 @@ def _at_once(be: Backend, start: ladder.Start, dtype: Any, small: bool) -> tuple
     estimate = refine.solve(be, system)
     settled = estimate.error <= refine.goal(be, system, estimate, targets(be, dtype), small)
     status = be.full(system.rank.shape, Status.OK.value, xp.int32)
-    return from_estimate(be, system, estimate, status, None), xp.concat([~settled, start.suspect], axis=-1)
+    return from_estimate(be, system, estimate, status, None), xp.concat(
+        [~settled, start.suspect], axis=-1
+    )
 
 
 def _with_care(source: Source, ridge: Array, intercept: bool, start: ladder.Start | None) -> Answer:
@@ -59,13 +62,27 @@ def _with_care(source: Source, ridge: Array, intercept: bool, start: ladder.Star
 def from_estimate(
     be: Backend, system: System, estimate: refine.Estimate, status: Array, units: Units | None
 ) -> Answer:
-    xp, coef, intercept, root = be.xp, estimate.coef, estimate.intercept, system.root
     loss = estimate.squares / (2 * system.factor.centre.weight)
-    if units is not None:
-        coef, intercept, loss = coef * units.X.mT / units.y, intercept / units.y, loss / units.y / units.y
-        root = unscaled_root(be, root, units)
-    condition = xp.where(system.rank < root.shape[-2], math.inf, system.condition)
-    return Answer(coef, intercept, loss, system.rank, condition, system.dependent, status, root)
+    solution = in_callers_units(units, estimate.coef, estimate.intercept, loss)
+    condition = be.xp.where(system.rank < system.root.shape[-2], math.inf, system.condition)
+    root = unscaled_root(be, system.root, units)
+    return Answer(
+        *solution,
+        system.rank,
+        condition,
+        system.dependent,
+        status,
+        root,
+        unscaled(be, system.factor, units),
+    )
+
+
+def in_callers_units(
+    units: Units | None, coef: Array, intercept: Array, loss: Array
+) -> tuple[Array, Array, Array]:
+    if units is None:
+        return coef, intercept, loss
+    return coef * units.X.mT / units.y, intercept / units.y, loss / units.y / units.y
 
 
 def unscaled_root(be: Backend, root: Array, units: Units | None) -> Array:

@@ -178,7 +178,9 @@ def _on_rows(
         squares, scale = found.squares[..., :n], 1.0 if units is None else units.X
         ridged = squares + (0.0 if ridge is None else penalty(units, ridge))
         gains = _gains(be, found.centre, squares, ridged, dtype, settings.automatic) * scale
-        frame = Frame(gains.mT, found.centre.mean[..., :n] / scale, frame.unit if units is None else units.y)
+        frame = Frame(
+            gains.mT, found.centre.mean[..., :n] / scale, frame.unit if units is None else units.y
+        )
         gain, mean = be.cast(frame.gain, dtype), be.cast(frame.mean, dtype)
     ridge = None if ridge is None else be.cast(xp.sqrt(ridge / weight), dtype)
     raw = OnRows(X, roots, None, None, ridge, be.full((), float(settings.intercept), dtype))
@@ -187,7 +189,9 @@ def _on_rows(
         residual = xp.concat([residual, be.full((*stack, n, y.shape[-1]), 0.0, dtype)], axis=-2)
     size = be.full((1, 1), 0.0)
     if start is not None:
-        size = xp.sqrt(be.squares(start[0] * frame.unit / xp.where(frame.gain > 0, frame.gain, math.inf)))
+        size = xp.sqrt(
+            be.squares(start[0] * frame.unit / xp.where(frame.gain > 0, frame.gain, math.inf))
+        )
         residual = residual + raw.forward(be, be.cast(xp.concat(start[::-1], axis=-2), dtype))
     if status is None:  # bad values in X show in the first gradient
         sound = (weight > 0) & (xp.min(weights, axis=-2, keepdims=True) >= 0)

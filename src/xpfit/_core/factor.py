@@ -23,6 +23,7 @@ class Compressed(Source):
     """A source that has only the factor of its rows left. ``rows`` holds R and qy."""
 
     factor: Factor
+    plain_rows: int | None = None  # how many there were, if none was weighted
 
     @property
     def in_memory(self) -> bool:
@@ -60,7 +61,9 @@ def _triangle(block: Rows, intercept: bool, mean: Array, turn: Array) -> tuple[A
     be, n = block.backend, block.X.shape[-1]
     X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.wide)
     columns = [X if turn is None else X @ turn, y]
-    return be.qr_upper(be.xp.concat([ones, *columns] if intercept else columns, axis=-1)), be.squares(ones)
+    return be.qr_upper(
+        be.xp.concat([ones, *columns] if intercept else columns, axis=-1)
+    ), be.squares(ones)
 
 
 def _stacked(be: Backend, a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -96,7 +99,9 @@ def _split(be: Backend, centre: Centre, triangle: Array, rows: int, n: int) -> F
 def padded(be: Backend, a: Array, rows: int) -> Array:
     if a.shape[-2] >= rows:
         return a
-    return be.xp.concat([a, be.full((*a.shape[:-2], rows - a.shape[-2], a.shape[-1]), 0.0)], axis=-2)
+    return be.xp.concat(
+        [a, be.full((*a.shape[:-2], rows - a.shape[-2], a.shape[-1]), 0.0)], axis=-2
+    )
 
 
 def norms(be: Backend, a: Array) -> Array:
@@ -136,6 +141,10 @@ def scaled(be: Backend, factor: Factor, units: Units) -> Factor:
     both, root = be.xp.concat([units.X, units.y], axis=-1), be.xp.sqrt(units.weights)
     centre = Centre(weight * units.weights, shift * both, offset * both)
     return Factor(centre, R * units.X * root, qy * units.y * root, rest * units.y * root)
+
+
+def unscaled(be: Backend, factor: Factor, units: Units | None) -> Factor:
+    return factor if units is None else scaled(be, factor, Units(*(1 / unit for unit in units)))
 
 
 def square(be: Backend, factor: Factor) -> Factor:

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._core import system as systems
-from xpfit._core.factor import Compressed, Factor, householder, scaled, uncentred
+from xpfit._core.factor import Compressed, Factor, householder, scaled, uncentred, unscaled
 from xpfit._core.moments import Moments, moments, whitened_moments
 from xpfit._core.precision import ROUNDING, eps
 from xpfit._core.system import System
@@ -87,8 +87,7 @@ def compress(source: Source) -> tuple[Factor, Array]:
             lambda factor: householder(source, True, factor.centre.mean),
             system.factor,
         )
-    units = source.rows.units
-    return factor if units is None else scaled(be, factor, Units(*(1 / u for u in units))), status
+    return unscaled(be, factor, source.rows.units), status
 
 
 def in_safe_units(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Array, Moments]:
@@ -133,7 +132,9 @@ def _lacking(be: Backend, system: System, status: Array, demand: tuple[float, fl
 def _invert(source: Source, factor: Factor, ridge: Array) -> System:
     units = source.rows.units
     scale = None if units is None else units.X
-    return systems.from_factor(source.backend, factor, penalty(source.rows.units, ridge), scale, source.dtype)
+    return systems.from_factor(
+        source.backend, factor, penalty(source.rows.units, ridge), scale, source.dtype
+    )
 
 
 def _of_compressed(source: Compressed, ridge: Array, intercept: bool) -> Decomposition:

@@ -119,7 +119,9 @@ def _bias(be: Backend, columns: Array) -> Array:
     xp, lag = be.xp, max(columns.shape[-2] // 16, 1)
     values = xp.sort(be.cast(columns), axis=-2, stable=False)
     values = values * fitting(be, be.peaks(values), 8)
-    repeats = (values[..., lag:, :] == values[..., :-lag, :]) & (xp.round(values) != values)[..., lag:, :]
+    repeats = (values[..., lag:, :] == values[..., :-lag, :]) & (xp.round(values) != values)[
+        ..., lag:, :
+    ]
     share = xp.max(xp.mean(be.cast(repeats), axis=-2, keepdims=True), axis=-1, keepdims=True)
     return xp.where(share > 0.05, 16.0, xp.ones_like(share))
 

@@ -64,7 +64,9 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool) -> Es
         levels = (0, 1, 2) if is_double(be) else (0, 1)
         levels = levels if be.readable(estimate.error) else levels[1:]  # less to compile
     n, k = estimate.coef.shape[-2:]
-    rows = min(be.block_rows((*source.shape[:-1], max(n, 4 * k))), 1 << (16 if is_double(be) else 12))
+    rows = min(
+        be.block_rows((*source.shape[:-1], max(n, 4 * k))), 1 << (16 if is_double(be) else 12)
+    )
     bits = twofold.slice_bits(be, max(2 * rows, n))
     aims = targets(be, source.dtype)
 
@@ -89,7 +91,10 @@ def _floor(be: Backend, system: System, estimate: Estimate, extra_bits: int) -> 
 @compiled
 def _needed(be: Backend, system: System, settings: tuple[Any, ...], estimate: Estimate) -> Array:
     aims, small, extra_bits, last = settings
-    wanted, floor = goal(be, system, estimate, aims, small), _floor(be, system, estimate, extra_bits)
+    wanted, floor = (
+        goal(be, system, estimate, aims, small),
+        _floor(be, system, estimate, extra_bits),
+    )
     needed = (estimate.error > wanted) & (estimate.error > 2 * floor) & (system.error < 0.5)
     return needed if last else needed & (2 * floor <= wanted)
 
@@ -117,7 +122,9 @@ def _corrected(
     gained = be.squares(whitened)
     squares = squares + xp.sum(pull * coef, axis=-2, keepdims=True) - level * residual - gained
     squares, size = xp.where(squares < 0, 0.0, squares), _size(be, system, coef + step)
-    new = Estimate(coef + step, constant, squares, size, system.error * system.stretch * xp.sqrt(gained))
+    new = Estimate(
+        coef + step, constant, squares, size, system.error * system.stretch * xp.sqrt(gained)
+    )
     return new._replace(error=new.error + _floor(be, system, new, extra_bits))
 
 
@@ -132,7 +139,11 @@ def _gradient(
         X = be.shifted(X, shift[..., :n], None, be.wide)
         r = (be.cast(y) - shift[..., n:]) - level - X @ coef
         t = r if weights is None else weights * r
-        sums = be.cross(X, t), xp.sum(t, axis=-2, keepdims=True), xp.sum(t * r, axis=-2, keepdims=True)
+        sums = (
+            be.cross(X, t),
+            xp.sum(t, axis=-2, keepdims=True),
+            xp.sum(t * r, axis=-2, keepdims=True),
+        )
         return tuple((x, xp.zeros_like(x)) for x in sums)
     parts, scale = _sliced(block, shift[..., :n], norms / xp.sqrt(weight), slices, bits)
     high, low = twofold.matmul(be, xp.matmul, parts, (coef / scale.mT, 0.0), bits)

@@ -3,6 +3,7 @@
 from typing import Any
 
 from xpfit._backends import Array, Backend, compiled
+from xpfit._core.factor import Factor
 from xpfit._core.moments import Centre, merge_centres
 from xpfit._core.objective import residuals
 from xpfit._core.precision import tiny
@@ -71,3 +72,12 @@ def _merge(be: Backend, a: Any, b: Any) -> tuple[Centre, Array, Array]:
 def _r2_of_sums(be: Backend, sums: tuple[Centre, Array, Array]) -> Array:
     centre, squares, errors = sums
     return explained(be, errors / centre.weight, squares / centre.weight)
+
+
+def squares_of_factor(be: Backend, factor: Factor, coef: Array, intercept: Array) -> Array:
+    """The weighted sum of squared residuals of the rows that a factor stands for."""
+    (weight, shift, offset), n = factor.centre, coef.shape[-2]
+    level = (intercept + shift[..., :n] @ coef - shift[..., n:]) + (
+        offset[..., :n] @ coef - offset[..., n:]
+    )
+    return be.squares(factor.R @ coef - factor.qy) + factor.rest**2 + weight * level**2

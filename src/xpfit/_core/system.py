@@ -40,7 +40,9 @@ def from_moments(be: Backend, found: Moments, penalty: Array, dtype: Any, stored
 
 
 @compiled
-def from_whitened(be: Backend, found: Moments, first: System, penalty: Array, stored: Any) -> System:
+def from_whitened(
+    be: Backend, found: Moments, first: System, penalty: Array, stored: Any
+) -> System:
     """CholeskyQR2: correct ``first`` by the factor of the columns that it has whitened."""
     xp, n = be.xp, first.root.shape[-1]
     ridge = first.root.mT @ (_as_row(be, penalty, first.norms).mT * first.root)
@@ -57,16 +59,22 @@ def from_whitened(be: Backend, found: Moments, first: System, penalty: Array, st
     grading = xp.sqrt(xp.mean(sizes, axis=-1, keepdims=True))
     # If the first factor was so poor that the second is ill-conditioned, that counts squared.
     second_root = first.factor.R @ root
-    left = largest_singular_value(be, second.R, None) * largest_singular_value(be, second_root, None)
+    left = largest_singular_value(be, second.R, None) * largest_singular_value(
+        be, second_root, None
+    )
     error = ROUNDING * eps(be) * (system.condition * grading + left**2)
     return system._replace(error=system.error + error)
 
 
-def _cholesky(be: Backend, found: Moments, penalty: Array, extra: Array) -> tuple[Factor, Array, Array]:
+def _cholesky(
+    be: Backend, found: Moments, penalty: Array, extra: Array
+) -> tuple[Factor, Array, Array]:
     xp, n = be.xp, found.xx.shape[-1]
     # A column that is exactly constant is set aside here, at no cost.
     gram = found.xx if extra is None else found.xx + extra
-    dead = (found.gross[..., :n] if extra is None else xp.linalg.diagonal(gram)[..., None, :]) + penalty == 0
+    dead = (
+        found.gross[..., :n] if extra is None else xp.linalg.diagonal(gram)[..., None, :]
+    ) + penalty == 0
     filler = be.cast(dead)
     R = be.cholesky(gram + be.diagonal(filler + penalty))
     alive = 1 - filler

@@ -58,7 +58,11 @@ def fitting(be: Backend, peak: Array, bits: int) -> Array:
 
 
 def matmul(
-    be: Backend, multiply: Callable[[Array, Array], Array], left: Sequence[Array], right: Pair, bits: int
+    be: Backend,
+    multiply: Callable[[Array, Array], Array],
+    left: Sequence[Array],
+    right: Pair,
+    bits: int,
 ) -> Pair:
     """``multiply(sum(left), right)`` for slices from ``cut``, summing along ``right``'s rows."""
     count = len(left) - 1

@@ -23,7 +23,7 @@ def by_rows(source: Source, ridge: Array, intercept: bool) -> Answer:
     answer, unsettled = _by_products(whole(source, "a wide fit"), ridge, intercept, source.dtype)
 
     def with_care(_: Answer) -> Answer:
-        return by_columns(source, ridge, intercept)._replace(root=None)
+        return by_columns(source, ridge, intercept)._replace(root=None, factor=None)
 
     answer = be.branch(unsettled, with_care, answer)
     return _with_ridge(be, answer, ridge, n)
@@ -65,7 +65,9 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
         return be.squares(mean), *be.panels(Z)
 
     def coefficients(a: Array) -> Array:
-        return be.map(lambda block: xp.concat([(Z := centred(block))[0] @ a, Z[1]], axis=-1), columns, size)
+        return be.map(
+            lambda block: xp.concat([(Z := centred(block))[0] @ a, Z[1]], axis=-1), columns, size
+        )
 
     mean_squares, *panels = fold(products)
     y, y_mean = centred(rows.y.mT)
@@ -99,7 +101,9 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
         (ROUNDING * eps(be) * condition**2 <= aims.factor)
         & (eps(be) * condition <= aims.solution)
         & (noise * blur < 0.5)
-        & xp.all(xp.isfinite(be.peaks(coef)) & xp.isfinite(answer.intercept), axis=-1, keepdims=True)
+        & xp.all(
+            xp.isfinite(be.peaks(coef)) & xp.isfinite(answer.intercept), axis=-1, keepdims=True
+        )
     )
     return answer, ~settled
 
@@ -119,6 +123,8 @@ def _inverse_root(
         K = K + (lift * unit).mT * unit
     R, norms = be.cholesky(K), xp.sqrt(xp.linalg.diagonal(K))[..., None, :]
     root = be.invert_upper(R)
-    condition = largest_singular_value(be, R, 1 / norms) * largest_singular_value(be, root.mT, norms)
+    condition = largest_singular_value(be, R, 1 / norms) * largest_singular_value(
+        be, root.mT, norms
+    )
     in_range = xp.min(norms, axis=-1, keepdims=True) > tiny(be) ** 0.25
     return root, xp.where(in_range, condition, math.inf), largest_singular_value(be, root, None)

@@ -53,13 +53,6 @@ def backend_for(x: Array) -> Backend:
     return backend_of(x)
 
 
-def as_floats(value: Any, name: str, beside: Array = None) -> tuple[Backend, Array]:
-    """``value`` as one floating array, with its backend."""
-    array = as_array(value, name, beside)
-    be = backend_for(array)
-    return be, be.cast(array, be.floating(array.dtype))
-
-
 def check_together(X: Array, other: Array, name: str, first: str = "X") -> None:
     """Refuse arrays of different libraries or devices."""
     be, other_be = backend_for(X), backend_for(other)

@@ -19,8 +19,8 @@ class Columns:
         self.shape = (len(columns[0]), len(columns))
         self.dtype = np.result_type(*columns)
 
-    def __getitem__(self, index: tuple[Any, slice, slice]) -> Array:
-        return np.array([column[index[1]] for column in self._columns]).T
+    def __getitem__(self, index: tuple[Any, Any, slice]) -> Array:
+        return np.moveaxis(np.array([column[index[1]] for column in self._columns]), 0, -1)
 
 
 def assembled(X: Array) -> Array:
@@ -98,8 +98,22 @@ def select(value: Any, wanted: Sequence[str], name: str = "X") -> Any:
     if present is None or not hasattr(value, "columns") or present == tuple(wanted):
         return value
     if missing := [column for column in wanted if column not in present]:
-        raise ValueError(f"{name} lacks the columns {missing} that the fit used; it has {list(present)}")
+        raise ValueError(
+            f"{name} lacks the columns {missing} that the fit used; it has {list(present)}"
+        )
     return wrap(value, name)[:, [present.index(column) for column in wanted]].to_native()
+
+
+def like(original: Any, values: Array, columns: Sequence[str] | None) -> Any:
+    """``values`` as a table of the same library and index as ``original``, if that is one."""
+    if columns is None or values.ndim != 2:
+        return values
+    import narwhals as nw
+
+    table = nw.from_numpy(
+        values, list(columns), backend=wrap(original, "X").implementation
+    ).to_native()
+    return table.set_axis(original.index) if hasattr(original, "iloc") else table
 
 
 def check_indexes(X: Any, other: Any, name: str, first: str = "X") -> None:

@@ -107,6 +107,13 @@ def detached(source: Source) -> Source:
     return replace(source, rows=Rows(be, be.detach(X), be.detach(y), be.detach(weights), units))
 
 
+def concrete(source: Source, purpose: str) -> Source:
+    """The detached source, for work that has to read values as it goes."""
+    if not all(map(source.backend.readable, source.rows[1:4])):
+        raise TypeError(f"{purpose} cannot be traced by jit, vmap or grad")
+    return detached(source)
+
+
 def number(value: Any, name: str, source: Source, *, positive: bool = False) -> Any:
     """A finite setting that is not negative: a float, or a scalar array of X's library."""
     be = source.backend
@@ -133,9 +140,9 @@ def memory_needed(source: Source, square: bool = False) -> int:
     return 8 * 8 * math.prod(stack) * side * side  # eight square matrices of float64
 
 
-def check_memory(source: Source, *, square: bool = False) -> None:
+def check_memory(source: Source, *, square: bool = False, copies: int = 1) -> None:
     """Refuse a Gram matrix that will not fit. It is n×n if ``square``, even for wide data."""
-    needed = memory_needed(source, square)
+    needed = memory_needed(source, square) * copies
     if needed > 1 << 28 and needed > (present := source.backend.memory()):
         raise ValueError(
             f"X has shape {source.shape}: its Gram matrix takes {needed / 8e9:,.1f} GB and solving "

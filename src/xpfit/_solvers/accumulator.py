@@ -10,7 +10,7 @@ from xpfit._core.ladder import compress
 from xpfit._data import frame
 from xpfit._data.array import backend_for, check_together
 from xpfit._data.flaws import check_values
-from xpfit._data.prepare import check_memory, detached, prepare, whole
+from xpfit._data.prepare import check_memory, concrete, prepare, whole
 from xpfit._data.rows import Labels, Rows, Source
 from xpfit._errors import Status
 from xpfit._solvers.fit import Fit
@@ -53,6 +53,7 @@ class Accumulator(Reduced):
 
     def __init__(self) -> None:
         self.rows = 0
+        self._weighted = False
         self._kind: _Kind | None = None
         self._levels: list[tuple[int, Factor | None]] = []
         self._waiting: list[tuple[Array, Array, Array]] = []
@@ -62,11 +63,13 @@ class Accumulator(Reduced):
         labels = self._kind.labels if self._kind else Labels()
         X = frame.select(X, labels.columns) if labels.columns else X
         y = frame.select(y, labels.targets, "y") if labels.targets else y
-        source = detached(prepare(X, y, weights))
+        source = concrete(prepare(X, y, weights), "an Accumulator")
         be, n = source.backend, source.shape[-1]
         if len(source.shape) > 2:
             raise ValueError(f"a batch must have shape (m, n), not {source.shape}")
-        kind = _Kind(be.full((0,), 0.0), _name(be, source.dtype), n, source.rows.y.shape[-1], source.labels)
+        kind = _Kind(
+            be.full((0,), 0.0), _name(be, source.dtype), n, source.rows.y.shape[-1], source.labels
+        )
         kind = self._agreed(kind)
         check_memory(source, square=True)
         with be.scope():
@@ -75,6 +78,7 @@ class Accumulator(Reduced):
             else:
                 self._push(be, _compressed(source))
         self._kind, self.rows = kind, self.rows + source.count()
+        self._weighted |= weights is not None
         return self
 
     def merge(self, other: "Accumulator") -> Self:
@@ -87,6 +91,7 @@ class Accumulator(Reduced):
             with be.scope():
                 self._push(be, other._total())
             self._kind, self.rows = kind, self.rows + other.rows
+            self._weighted |= other._weighted
         return self
 
     def solve(self, ridge: Any = 0.0, intercept: bool = True) -> Fit:
@@ -102,18 +107,31 @@ class Accumulator(Reduced):
             return {"version": 1}
         centre, *rest = self._total()
         dtype, labels = self._kind.dtype, tuple(self._kind.labels)
-        return {"version": 1, "rows": self.rows, "dtype": dtype, "labels": labels, "factor": (*centre, *rest)}
+        return {
+            "version": 1,
+            "rows": self.rows,
+            "weighted": self._weighted,
+            "dtype": dtype,
+            "labels": labels,
+            "factor": (*centre, *rest),
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         if state["version"] != 1:
             raise ValueError("this Accumulator was saved by a newer xpfit; upgrade to read it")
         Accumulator.__init__(self)
         if "factor" in state:
-            weight, shift, offset, R, qy, rest = state["factor"]
-            example = backend_for(R).full((0,), 0.0)
-            self._kind = _Kind(example, state["dtype"], *qy.shape, Labels(*state["labels"]))
-            self._levels = [(1, Factor(factors.Centre(weight, shift, offset), R, qy, rest))]
-            self.rows = state["rows"]
+            factor = Factor(factors.Centre(*state["factor"][:3]), *state["factor"][3:])
+            self._begin(factor, state["dtype"], Labels(*state["labels"]), state["rows"])
+            self._weighted = state["weighted"]
+
+    def _begin(self, factor: Factor, dtype: str, labels: Labels, rows: int) -> None:
+        example, (n, k) = backend_for(factor.R).full((0,), 0.0), factor.qy.shape
+        self._kind, self._levels, self.rows = (
+            _Kind(example, dtype, n, k, labels),
+            [(1, factor)],
+            rows,
+        )
 
     def _source(self) -> Source:
         if self._kind is None:
@@ -122,7 +140,13 @@ class Accumulator(Reduced):
         if be.any(factor.centre.weight == 0):
             raise ValueError("weights are all zero; at least one row must count")
         dtype = be.single if self._kind.dtype == "float32" else be.wide
-        return Compressed(Rows(be, factor.R, factor.qy), dtype, self._kind.labels, factor)
+        return Compressed(
+            Rows(be, factor.R, factor.qy),
+            dtype,
+            self._kind.labels,
+            factor,
+            None if self._weighted else self.rows,
+        )
 
     def _agreed(self, new: _Kind) -> _Kind:
         old = self._kind
@@ -168,6 +192,13 @@ class Accumulator(Reduced):
             parts = [_of_batches(self._waiting)] if self._waiting else []
             parts += [held for _, held in self._levels if held is not None]
             return functools.reduce(functools.partial(factors.merge, be), parts)
+
+
+def continuing(source: Source, factor: Factor) -> Accumulator:
+    """An accumulator that starts from the factor which a fit of ``source`` left behind."""
+    rows = Accumulator()
+    rows._begin(factor, _name(source.backend, source.dtype), source.labels, source.count())
+    return rows
 
 
 def _name(be: Backend, dtype: Any) -> str:

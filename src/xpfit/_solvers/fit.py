@@ -79,7 +79,9 @@ class Fit:
             with be.scope():
                 out = _affine(be, X, coef, intercept, several)
         if frame.is_frame(given) and not np.isfinite(out).all():
-            check_values(Source(Rows(be, X, None), dtype, Labels(self.columns or frame.names(given))))
+            check_values(
+                Source(Rows(be, X, None), dtype, Labels(self.columns or frame.names(given)))
+            )
         if one_row:
             return out[..., 0, :] if several else out[..., 0]
         return out
@@ -159,16 +161,27 @@ def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Array:
 
 @compiled
 def outward(
-    be: Backend, coef: Array, intercept: Array, loss: Array, status: Array, dtype: Any, several: bool
+    be: Backend,
+    coef: Array,
+    intercept: Array,
+    loss: Array,
+    status: Array,
+    dtype: Any,
+    several: bool,
 ) -> tuple[Array, Array, Array, Array]:
     """The solution in the caller's shapes and dtype, with NaN where it has failed."""
     xp, coef, intercept = be.xp, be.cast(coef, dtype), be.cast(intercept, dtype)
-    finite = xp.all(xp.isfinite(xp.concat([coef, intercept], axis=-2)), axis=(-2, -1), keepdims=True)
+    finite = xp.all(
+        xp.isfinite(xp.concat([coef, intercept], axis=-2)), axis=(-2, -1), keepdims=True
+    )
     status = xp.where(finite | (status >= Status.DIVERGED.value), status, Status.NOT_FINITE.value)
     if not be.readable(status):
         poison = xp.where(status >= Status.DIVERGED.value, xp.nan, xp.ones_like(intercept))
         coef, intercept, loss = coef * poison, intercept * poison, loss * poison
-    intercept, loss = per_target(be, intercept, dtype, several), per_target(be, loss, dtype, several)
+    intercept, loss = (
+        per_target(be, intercept, dtype, several),
+        per_target(be, loss, dtype, several),
+    )
     return coef if several else coef[..., 0], intercept, loss, status[..., 0, 0]
 
 

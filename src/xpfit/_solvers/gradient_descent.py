@@ -81,12 +81,22 @@ def gradient_descent(
     given = source_of(X, y, weights, device)
     be, source, epochs = given.backend, detached(given), _count(epochs)
     ridge = number(ridge, "ridge", source)
-    rate = None if learning_rate is None else number(learning_rate, "learning_rate", source, positive=True)
+    rate = (
+        None
+        if learning_rate is None
+        else number(learning_rate, "learning_rate", source, positive=True)
+    )
     tol = targets(be, source.dtype).tol if tol is None else number(tol, "tol", source)
-    settings = Settings(bool(intercept), bool(standardize), rate is None, not isinstance(tol, float) or tol > 0)
+    settings = Settings(
+        bool(intercept), bool(standardize), rate is None, not isinstance(tol, float) or tol > 0
+    )
     start = _start(source, start, epochs, settings.intercept)
     inputs = (*given.rows[1:4], ridge, rate, *(start or ()))
-    ridge, rate, start = be.detach(ridge), be.detach(rate), start and (be.detach(start[0]), be.detach(start[1]))
+    ridge, rate, start = (
+        be.detach(ridge),
+        be.detach(rate),
+        start and (be.detach(start[0]), be.detach(start[1])),
+    )
     if not source.in_memory:
         check_memory(source)
     with be.scope():
@@ -105,16 +115,32 @@ def gradient_descent(
     if type(source) is Source:
         *values, history = be.with_derivative((*values, history), _no_derivative, (), inputs)
     fields = dict(zip(("coef", "intercept", "loss"), values, strict=True))
-    return record(source, settings.intercept, **fields, status=status, ridge=ridge, history=history, epochs=made)
+    return record(
+        source,
+        settings.intercept,
+        **fields,
+        status=status,
+        ridge=ridge,
+        history=history,
+        epochs=made,
+    )
 
 
 def _descend(
-    source: Source, problem: Problem, rate: Any, tol: Any, epochs: int, settings: Settings, progress: bool
+    source: Source,
+    problem: Problem,
+    rate: Any,
+    tol: Any,
+    epochs: int,
+    settings: Settings,
+    progress: bool,
 ) -> tuple[_State, Array]:
     be, shape = source.backend, (source.dtype, source.labels.several_targets)
     state = _first_state(be, problem, tol, settings)
     if not (be.readable(state.loss) and be.readable(rate)):
-        whole_run: tuple[_State, Array] = _run(be, problem, state, rate, tol, float(epochs), epochs, shape, settings)
+        whole_run: tuple[_State, Array] = _run(
+            be, problem, state, rate, tol, float(epochs), epochs, shape, settings
+        )
         return whole_run
     block = 8 if progress and not isinstance(problem.operator, OnFactor) else _BLOCK
     pieces, made = [], 0
@@ -125,7 +151,12 @@ def _descend(
         made = int(be.to_numpy(state.epochs).max())
         if progress:
             loss = (be.to_numpy(state.loss) / be.to_numpy(problem.frame.unit) ** 2).mean()
-            print(f"\repoch {made:,} of at most {epochs:,}: J = {loss:<12.6g}", end="", file=sys.stderr, flush=True)
+            print(
+                f"\repoch {made:,} of at most {epochs:,}: J = {loss:<12.6g}",
+                end="",
+                file=sys.stderr,
+                flush=True,
+            )
     if progress:
         print(file=sys.stderr)
     return state, be.joined(pieces, made, len(source.shape) - 2)
@@ -135,7 +166,9 @@ def _descend(
 def _first_state(be: Backend, problem: Problem, tol: Any, settings: Settings) -> _State:
     xp, residual = be.xp, problem.residual
     loss = _loss(be, problem, residual)
-    zero = be.full((*loss.shape[:-2], problem.frame.gain.shape[-2] + 1, loss.shape[-1]), 0.0, loss.dtype)
+    zero = be.full(
+        (*loss.shape[:-2], problem.frame.gain.shape[-2] + 1, loss.shape[-1]), 0.0, loss.dtype
+    )
     running = xp.isfinite(loss) & (problem.status == Status.OK.value)
     if settings.stops and isinstance(problem.operator, OnFactor):
         running = running & _far(be, problem, residual, _reach(be, problem, tol))
@@ -160,7 +193,9 @@ def _run(
     (dtype, several), (*stack, _, k) = shape, state.loss.shape
     ceiling = _BLOW_UP * _loss(be, problem, problem.residual)
     rate = rate if rate is None or isinstance(rate, float) else be.cast(rate, state.loss.dtype)
-    epoch = functools.partial(_epoch, be, problem, rate, tol, _reach(be, problem, tol), ceiling, settings)
+    epoch = functools.partial(
+        _epoch, be, problem, rate, tol, _reach(be, problem, tol), ceiling, settings
+    )
     state = state._replace(history=be.full((*stack, length, k), math.nan, state.loss.dtype))
     if length:
         state = be.loop(epoch, state, operator.attrgetter("running"), limit, cheap=True)
@@ -208,7 +243,9 @@ def _epoch(
     active = xp.any(state.running, axis=-1, keepdims=True)
     history = be.put(state.history, index, xp.where(active, state.loss, xp.nan)[..., 0, :])
     epochs = state.epochs + be.cast(active, state.epochs.dtype)
-    return _State(change, residual, loss, direction, slope, flattest, running, unstable, epochs, history)
+    return _State(
+        change, residual, loss, direction, slope, flattest, running, unstable, epochs, history
+    )
 
 
 def _loss(be: Backend, problem: Problem, residual: Array) -> Array:
@@ -274,9 +311,15 @@ def _start(source: Source, start: Any, epochs: int, intercept: bool) -> tuple[Ar
     return coef, level * float(intercept)
 
 
-def _diverged(be: Backend, problem: Problem, rate: Any, history: Array, settings: Settings) -> NoReturn:
+def _diverged(
+    be: Backend, problem: Problem, rate: Any, history: Array, settings: Settings
+) -> NoReturn:
     limit = 2 / steepest_curvature(be, problem)
-    cure = "leave it at None" if settings.standardize else "leave it at None or standardize the columns"
+    cure = (
+        "leave it at None"
+        if settings.standardize
+        else "leave it at None or standardize the columns"
+    )
     raise DivergenceError(
         f"gradient descent diverges at learning_rate={float(rate):g}: the largest stable rate "
         f"is {limit:.5g}. Lower it, or {cure}",

@@ -8,10 +8,11 @@ import numpy as np
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core.answer import Answer, by_columns
 from xpfit._core.derivative import differentiable
+from xpfit._core.factor import Factor
 from xpfit._core.wide import by_rows
 from xpfit._data.prepare import check_memory, detached, number
 from xpfit._data.rows import Rows, Source
-from xpfit._errors import RankWarning, Status, warn
+from xpfit._errors import RankWarning, Status, listed, warn
 from xpfit._solvers.fit import Fit, outward, record, with_ridge_status, worst
 from xpfit._solvers.inputs import source_of
 
@@ -49,14 +50,18 @@ def normal_equation(
     device : PyTorch or JAX device, optional
         Send NumPy rows there a part at a time, and leave the result there.
     """
-    source = source_of(X, y, weights, device)
-    ridge, intercept, be = number(ridge, "ridge", source), bool(intercept), source.backend
+    return fit_and_factor(source_of(X, y, weights, device), ridge, bool(intercept))[0]
+
+
+def fit_and_factor(source: Source, ridge: Any, intercept: bool) -> tuple[Fit, Factor | None]:
+    """The fit, and for a single tall problem the factor that it came from, ridge included."""
+    be, ridge = source.backend, number(ridge, "ridge", source)
     check_memory(source)
     with be.scope():
         answer = _solve(detached(source), be.detach(ridge), intercept)
         if be.autodiff_name and type(source) is Source:
             answer = differentiable(source, answer, ridge, intercept)
-        return as_fit(source, answer, ridge, intercept)
+        return as_fit(source, answer, ridge, intercept), answer.factor
 
 
 def _solve(source: Source, ridge: Any, intercept: bool) -> Answer:
@@ -68,7 +73,9 @@ def _solve(source: Source, ridge: Any, intercept: bool) -> Answer:
     def solve_some(start: int) -> Answer:
         some = slice(start, min(start + size, stack[0]))
         X, y, weights = (None if x is None else x[some, ...] for x in source.rows[1:4])
-        return _solve(replace(source, rows=Rows(be, X, y, weights)), ridge, intercept)
+        return _solve(replace(source, rows=Rows(be, X, y, weights)), ridge, intercept)._replace(
+            factor=None
+        )
 
     answers = be.each(solve_some, range(0, stack[0], size), min(m, n))
     return Answer(*(None if x[0] is None else be.xp.concat(x) for x in zip(*answers, strict=True)))
@@ -109,14 +116,9 @@ def _dependence(source: Source, answer: Answer, intercept: bool) -> str:
     if source.wide:
         cause = "there are fewer rows than columns"
     else:
-        listed = _listed([names[j] for j in columns] if names else columns)
+        named = listed([names[j] for j in columns] if names else columns)
         alone = "is constant" if intercept else "is zero"
-        cause = f"column {listed} {alone}" if len(columns) == 1 else f"columns {listed} are dependent"
+        cause = f"column {named} {alone}" if len(columns) == 1 else f"columns {named} are dependent"
     if len(source.shape) > 2:
         cause += f" in problem {problems[0]} ({len(problems)} of {len(ranks)} are deficient)"
     return f"X has rank {ranks[problems[0]]:.0f} of {n}: {cause}. The fit is the one of least norm"
-
-
-def _listed(items: list[Any]) -> str:
-    more = f" and {len(items) - 20} more" if len(items) > 20 else ""
-    return ", ".join(map(repr, items[:20])) + more

@@ -91,7 +91,9 @@ def check_gradient(
         scales = _scales(source)
         point = _outward(source, *_parts(_away(source, 0) * scales))
         claimed = gradient(X, y, *point, weights=weights, ridge=ridge)
-        theta, claimed = (xp.concat(parameters(source, *x)[::-1], axis=-2) for x in (point, claimed))
+        theta, claimed = (
+            xp.concat(parameters(source, *x)[::-1], axis=-2) for x in (point, claimed)
+        )
 
         def cost(theta: Array) -> Array:
             return objective(source, *_parts(theta), penalty, False)[0]
@@ -106,7 +108,9 @@ def check_gradient(
             expected = np.stack([be.to_numpy(d) for d in differences])
     peak = abs(expected).max()
     error = float(np.linalg.norm((found - expected) / peak) / np.linalg.norm(expected / peak))
-    return GradientCheck(error, error < eps(be, source.dtype) ** 0.5, be.autodiff_name or "finite differences")
+    return GradientCheck(
+        error, error < eps(be, source.dtype) ** 0.5, be.autodiff_name or "finite differences"
+    )
 
 
 def _parts(theta: Array) -> tuple[Array, Array]:

@@ -1,0 +1,1 @@
+"""The work around a fit: statistics, choosing a ridge, validation and features."""

@@ -1,0 +1,168 @@
+"""A scikit-learn estimator. It needs the extra ``sklearn``."""
+
+from typing import Any, Self
+
+import array_api_compat as compat
+import numpy as np
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from xpfit._backends import Array
+from xpfit._data import frame
+from xpfit._data.array import as_array, backend_for, moved
+from xpfit._data.prepare import prepare
+from xpfit._data.rows import Labels
+from xpfit._errors import Status
+from xpfit._solvers.accumulator import Accumulator, continuing
+from xpfit._solvers.fit import Fit
+from xpfit._solvers.gradient_descent import gradient_descent
+from xpfit._solvers.normal_equation import fit_and_factor, normal_equation
+
+__all__ = ["LinearRegression"]
+
+# The solvers find a NaN without a pass of their own, so scikit-learn need not look.
+_CHECKS = {"accept_sparse": ("csr", "csc", "coo"), "ensure_all_finite": False}
+_MOST_REMEMBERED = 1000  # columns: what partial_fit needs of a fit takes their square
+
+
+class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
+    """A drop-in for ``sklearn.linear_model.LinearRegression`` and ``Ridge``.
+
+    >>> LinearRegression().fit([[0], [1], [2]], [1, 3, 5]).coef_
+    array([2.])
+
+    Parameters
+    ----------
+    fit_intercept : bool
+    solver : "normal_equation" or "gradient_descent"
+    ridge : float
+        ``Ridge``'s ``alpha``.
+    learning_rate, epochs, tol
+        For `xpfit.gradient_descent`.
+    copy_X, n_jobs
+        Accepted, and without effect: X is never written to, and BLAS's threads are used.
+
+    Attributes
+    ----------
+    coef_ : array of shape (n,) or (k, n)
+    intercept_ : array of shape () or (k,)
+    rank_ : int, or None after descent
+    """
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        solver: str = "normal_equation",
+        ridge: float = 0.0,
+        learning_rate: float | None = None,
+        epochs: int = 10_000,
+        tol: float | None = None,
+        copy_X: bool = True,
+        n_jobs: int | None = None,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.solver = solver
+        self.ridge = ridge
+        self.learning_rate = learning_rate
+        self.epochs = epochs
+        self.tol = tol
+        self.copy_X = copy_X
+        self.n_jobs = n_jobs
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit these rows, forgetting any earlier ones."""
+        X, y, weights = self._validated(X, y, sample_weight, reset=True)
+        source, self._rows, self._ridge_in_rows = prepare(X, y, weights), None, 0.0
+        remember = source.shape[1] <= _MOST_REMEMBERED
+        if self.solver == "normal_equation" and not source.wide:
+            fit, factor = fit_and_factor(source, self.ridge, self.fit_intercept)
+            if remember and factor:
+                self._rows, self._ridge_in_rows = continuing(source, factor), self.ridge
+        elif remember and not source.wide:
+            self._rows = Accumulator().update(X, y, weights)
+            fit = self._solve(self._rows, None, None)
+        else:
+            fit = self._solve(X, y, weights)
+        return self._keep(fit)
+
+    def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Add a batch, and fit all the rows so far.
+
+        It continues from `fit` too, unless that had more columns than rows, or over 1,000.
+        """
+        first = not hasattr(self, "_rows")
+        batch = self._validated(X, y, sample_weight, reset=first)
+        if first:
+            self._rows, self._ridge_in_rows = Accumulator(), 0.0
+        if self._rows is None or self.ridge < self._ridge_in_rows:
+            raise ValueError("the last fit() cannot be continued; use partial_fit for every batch")
+        return self._keep(self._solve(self._rows.update(*batch), None, None))
+
+    def predict(self, X: Any) -> Array:
+        check_is_fitted(self)
+        X = validate_data(self, X, reset=False, **_CHECKS)
+        here, there = backend_for(X), backend_for(self.coef_)
+        if (here.library, here.place(X)) != (there.library, there.place(self.coef_)):
+            raise ValueError(
+                f"Inputs passed to {type(self).__name__}.predict() must use the same namespace "
+                "and the same device as those passed to fit()"
+            )
+        # From the attributes, which a user may have set.
+        several, intercept = self.coef_.ndim == 2, as_array(self.intercept_, "intercept_", X)
+        coef, labels = self.coef_.T if several else self.coef_, Labels(several_targets=several)
+        predicted = Fit(coef, intercept, None, Status.OK, self.ridge, labels=labels).predict(X)
+        if here.any(~here.xp.isfinite(predicted)):
+            check_array(X, accept_sparse=True, input_name="X")
+        return predicted
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.array_api_support = True
+        return tags
+
+    def _validated(
+        self, X: Any, y: Any, weights: Any, *, reset: bool
+    ) -> tuple[Array, Array, Array]:
+        frame.check_indexes(X, y, "y")
+        frame.check_indexes(X, weights, "sample_weight")
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None"
+            )
+        X = validate_data(self, X, reset=reset, **_CHECKS)
+        if isinstance(weights, int | float):
+            weights = np.full(X.shape[0], float(weights))
+        return (
+            X,
+            _beside(X, y, "y"),
+            None if weights is None else _beside(X, weights, "sample_weight"),
+        )
+
+    def _solve(self, X: Any, y: Any, weights: Any) -> Fit:
+        ridge = self.ridge - self._ridge_in_rows
+        shared = {"weights": weights, "ridge": ridge, "intercept": self.fit_intercept}
+        if self.solver == "normal_equation":
+            return normal_equation(X, y, **shared)
+        if self.solver == "gradient_descent":
+            steps = {"learning_rate": self.learning_rate, "epochs": self.epochs, "tol": self.tol}
+            return gradient_descent(X, y, **shared, **steps)
+        raise ValueError(
+            f"solver must be 'normal_equation' or 'gradient_descent', not {self.solver!r}"
+        )
+
+    def _keep(self, fit: Fit) -> Self:
+        self.coef_ = fit.coef.T if fit.coef.ndim == 2 else fit.coef
+        self.intercept_, self.rank_ = fit.intercept, fit.rank
+        return self
+
+
+def _beside(X: Array, value: Any, name: str) -> Array:
+    """scikit-learn has everything follow X to its library and device."""
+    if not (compat.is_array_api_obj(value) or frame.is_frame(value)):
+        value = check_array(
+            value, ensure_2d=False, ensure_all_finite=False, dtype=float, input_name=name
+        )
+    value = as_array(value, name)
+    return value if type(value) is type(X) is np.ndarray else moved(value, X, backend_for(X).wide)

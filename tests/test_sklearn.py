@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+from libraries import assert_close
+from oracles import problem
+from sklearn import linear_model
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+from xpfit.sklearn import LinearRegression
+
+
+@pytest.mark.filterwarnings("ignore")
+@parametrize_with_checks(
+    [LinearRegression(), LinearRegression(solver="gradient_descent", ridge=0.1)]
+)
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+def test_it_is_a_drop_in():
+    (X, y), w = problem(), np.arange(60.0)
+    for target in (y, np.column_stack([y, -y])):
+        ours, theirs = (
+            model().fit(X, target, w) for model in (LinearRegression, linear_model.LinearRegression)
+        )
+        assert_close(ours.coef_, theirs.coef_)
+        assert_close(ours.intercept_, theirs.intercept_)
+        assert_close(ours.predict(X), theirs.predict(X))
+
+
+@pytest.mark.parametrize("solver", ["normal_equation", "gradient_descent"])
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("first", ["fit", "partial_fit"])
+def test_partial_fit(solver, intercept, first):
+    (X, y), model = problem(), LinearRegression(ridge=2.0, solver=solver, fit_intercept=intercept)
+    getattr(model, first)(X[:20], y[:20]).partial_fit(X[20:40], y[20:40]).partial_fit(
+        X[40:], y[40:]
+    )
+    assert_close(
+        model.coef_, linear_model.Ridge(2.0, fit_intercept=intercept).fit(X, y).coef_, 1e-9
+    )
+    with pytest.raises(ValueError, match="partial_fit for every batch"):
+        model.fit(X[:3], y[:3]).partial_fit(X, y)
+
+
+def test_a_search_over_a_pipeline():
+    grid = {
+        "linearregression__ridge": [0.1, 1e4],
+        "linearregression__solver": ["normal_equation", "gradient_descent"],
+    }
+    search = GridSearchCV(make_pipeline(StandardScaler(), LinearRegression()), grid).fit(*problem())
+    assert search.best_params_["linearregression__ridge"] == 0.1

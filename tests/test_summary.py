@@ -1,0 +1,148 @@
+import numpy as np
+import pytest
+import scipy.sparse
+import statsmodels.api as sm
+from libraries import assert_close, assert_like, host
+from oracles import problem
+from statsmodels.stats.outliers_influence import variance_inflation_factor
+from test_accuracy import NIST, nist
+
+import xpfit
+
+
+def summarise(lib, X, y, w=None, cov="classic", **options):
+    return xpfit.summary(lib.solve(X, y, w, **options), lib(X), lib(y), weights=lib(w), cov=cov)
+
+
+@pytest.mark.parametrize("cov", ["classic", "HC0", "HC1", "HC2", "HC3"])
+@pytest.mark.parametrize(("weighted", "intercept"), [(False, True), (True, True), (True, False)])
+def test_it_agrees_with_statsmodels(lib, cov, weighted, intercept):
+    X, y = problem(noise=3)
+    Y, w = np.column_stack([y, np.cos(y)]), np.arange(60.0) % 4 if weighted else np.ones(60)
+    found = summarise(lib, X, Y, w if weighted else None, cov, intercept=intercept)
+    A, kept = sm.add_constant(X) if intercept else X, w > 0
+    pairs = {
+        "estimate": "params",
+        "stderr": "bse",
+        "t": "tvalues",
+        "p": "pvalues",
+        "r2": "rsquared",
+    }
+    pairs |= {
+        "adjusted_r2": "rsquared_adj",
+        "f": "fvalue",
+        "f_p": "f_pvalue",
+        "aic": "aic",
+        "bic": "bic",
+    }
+    for j in range(2):
+        peer = sm.WLS(Y[kept, j], A[kept], w[kept]).fit(
+            cov_type=cov.replace("classic", "nonrobust")
+        )
+        for ours, theirs in pairs.items():
+            assert_like(getattr(found, ours), lib(X))
+            assert_close(host(getattr(found, ours))[..., j], getattr(peer, theirs), 1e-9)
+        assert (found.rows, found.df_model, found.df_resid) == (
+            peer.nobs,
+            peer.df_model,
+            peer.df_resid,
+        )
+        assert_close(host(found.sigma)[j], peer.scale**0.5)
+        new = peer.get_prediction(A[:3] * np.r_[[1] * intercept, [2] * 4], weights=[1.0, 2, 3])
+        for ours, theirs in (
+            (found.confidence_interval(0.9), peer.conf_int(0.1)),
+            (found.confidence_band(lib(2 * X[:3])), new.conf_int()),
+            (found.prediction_interval(lib(2 * X[:3]), weights=[1, 2, 3]), new.conf_int(obs=True)),
+        ):
+            assert_close(np.column_stack([host(x)[:, j] for x in ours]), theirs, 1e-9)
+    Q = np.linalg.qr(A * np.sqrt(w)[:, None])[0]
+    assert_close(found.leverage, (Q**2).sum(1), atol=1e-14)
+    assert not found.notes
+
+
+def test_variance_inflation(lib):
+    X, y = problem(condition=30)
+    expected = [variance_inflation_factor(sm.add_constant(X), j) for j in range(1, 5)]
+    assert_close(summarise(lib, X, y).vif, expected, 1e-9)
+
+
+@pytest.mark.parametrize("name", NIST)
+def test_nist_standard_errors(lib, reference, name):
+    X, y, certified = nist(reference, name)
+    found, rtol = (
+        summarise(lib, X, y, intercept=certified["intercept"]),
+        1e-6 if name == "filip" else 1e-9,
+    )
+    stderr = np.array(certified["stderr"], float)
+    assert_close(found.stderr, stderr, rtol, 0 if stderr.any() else 1e-9)
+    assert_close(found.r2, float(certified["r_squared"]), 1e-9)
+
+
+def test_rows_of_weight_zero_do_not_count(lib):
+    found = summarise(lib, np.arange(8.0), [1.0, 3, 2, 5, 4, 7, 0, 0], [1.0] * 6 + [0] * 2)
+    assert found.df_resid == 4
+    assert_close(host(found.stderr)[1], 0.262, atol=5e-4)
+
+
+def test_other_sources_and_units():
+    import dask.array as da
+
+    X, y = problem(40_000, 30)
+    fit = xpfit.normal_equation(X, y)
+    peer = sm.OLS(y, sm.add_constant(X)).fit()
+    for rows in (
+        (X, y),
+        (scipy.sparse.csr_array(X), y),
+        (da.from_array(X, 9000), y),
+        (xpfit.Accumulator().update(X, y),),
+    ):
+        found = xpfit.summary(fit, *rows)
+        assert_close(found.stderr, peer.bse, 1e-9)
+        assert_close(found.aic, peer.aic, 1e-9)
+    tiny = xpfit.summary(xpfit.normal_equation(X * 1e-200, y), X * 1e-200, y)
+    assert_close(tiny.t, peer.tvalues, 1e-9)
+    assert_close(tiny.leverage.sum(), 31)
+
+
+def test_what_is_not_defined_says_so(lib):
+    X, y = problem()
+    one_off = np.column_stack([X, np.arange(60) == 3])
+    other_rows = xpfit.summary(lib.solve(X, y), lib(X), lib(y + X[:, 0]))
+    for found, reason in (
+        (summarise(lib, X, y, ridge=1.0), "ridge"),
+        (summarise(lib, X[:5], y[:5]), "no degrees of freedom"),
+        (summarise(lib, X[:5], y[:5], cov="HC1"), "no degrees of freedom"),
+        (summarise(lib, one_off, y, cov="HC3"), "leverage of 1"),
+        (other_rows, "not the least-squares solution"),
+    ):
+        assert np.isnan(host(found.stderr)).all()
+        assert np.isnan(
+            host(found.confidence_band(lib(np.ones((1, len(host(found.vif))))))[0])
+        ).all()
+        assert reason in str(found)
+        assert "undefined" in str(found)
+        assert "nan" not in str(found)
+
+
+@pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+def test_dependent_columns_leave_the_others_defined(lib):
+    X, y = problem()
+    found = summarise(lib, np.column_stack([X, X[:, 0]]), y)
+    expected = sm.OLS(y, sm.add_constant(X)).fit().bse
+    assert_close(host(found.stderr)[2:5], expected[2:], 1e-9)
+    assert np.isnan(host(found.stderr)[[0, 1, 5]]).all()
+    assert "'x0', 'x4'" in found.notes[0]
+    assert "degrees of freedom" in str(summarise(lib, *problem(5, 9)))
+
+
+def test_names_stay_text():
+    import pandas as pd
+
+    X, y = problem(n=2)
+    X = pd.DataFrame(X, columns=["<script>", "\x1b[2J"])
+    found = xpfit.summary(xpfit.normal_equation(X, pd.Series(y, name="<b>")), X, y)
+    assert "&lt;script&gt;" in found._repr_html_()
+    assert "<b>" not in found._repr_html_()
+    assert "\x1b" not in str(found)
+    with pytest.raises(ValueError, match="cov must be one of"):
+        xpfit.summary(found.fit, X, y, cov="HC9")
