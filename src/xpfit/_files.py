@@ -20,6 +20,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     if not target.parent.is_dir():
         raise FileNotFoundError(f"cannot write {path}: there is no directory {target.parent}")
     draft = target.with_name(f".{uuid.uuid4().hex}{Path(path).suffix}")
+    draft.touch()  # fails now, before the work, if the folder cannot be written to
     try:
         yield draft
         with draft.open("rb+") as file:

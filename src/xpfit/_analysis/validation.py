@@ -62,7 +62,7 @@ def cross_validate(
         others = _all_but_each(be, held, folds)
         training = Compressed(Rows(be, others.R, others.qy), source.dtype, source.labels, others)
         answer = by_columns(training, ridge, bool(intercept))
-        r2, mse = (per_target(be, x, source.dtype, several) for x in _scores(be, held, *answer[:2]))
+        r2, mse = (per_target(be, x, source.dtype, several) for x in scores.of_factor(be, held, *answer[:2]))
         return CrossValidation(r2, mse, as_fit(training, answer, ridge, bool(intercept)))
 
 
@@ -116,13 +116,6 @@ def _all_but_each(be: Backend, held: Factor, folds: int) -> Factor:
         if bit == "1":
             window, length = factors.merge(be, window, later(held, length)), length + 1
     return later(window, 1)
-
-
-@compiled
-def _scores(be: Backend, held: Factor, coef: Array, intercept: Array) -> tuple[Array, Array]:
-    squares = scores.squares_of_factor(be, held, coef, intercept)
-    total = be.squares(held.qy) + held.rest**2
-    return scores.explained(be, squares, total), squares / held.centre.weight
 
 
 def split(

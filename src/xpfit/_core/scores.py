@@ -81,3 +81,11 @@ def squares_of_factor(be: Backend, factor: Factor, coef: Array, intercept: Array
         offset[..., :n] @ coef - offset[..., n:]
     )
     return be.squares(factor.R @ coef - factor.qy) + factor.rest**2 + weight * level**2
+
+
+@compiled
+def of_factor(be: Backend, factor: Factor, coef: Array, intercept: Array) -> tuple[Array, Array]:
+    """R² and the mean squared error on those rows."""
+    squares = squares_of_factor(be, factor, coef, intercept)
+    total = be.squares(factor.qy) + factor.rest**2
+    return explained(be, squares, total), squares / factor.centre.weight

@@ -73,7 +73,8 @@ def check_together(X: Array, other: Array, name: str, first: str = "X") -> None:
 def to_host(x: Any) -> Array:
     """Any array, frame or list as a NumPy array."""
     array = as_array(x, "the array")
-    return backend_for(array).to_numpy(array)
+    be = backend_for(array)
+    return be.to_numpy(be.dense(array))
 
 
 def moved(x: Array, target: Array, dtype: Any) -> Array:

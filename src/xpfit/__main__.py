@@ -1,0 +1,6 @@
+"""``python -m xpfit``."""
+
+from xpfit._cli import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,42 @@
+"""Time and memory of one call."""
+
+import contextlib
+import ctypes
+import re
+import statistics
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def timings(call: Callable[[], Any], budget: float) -> dict[str, Any]:
+    """Seconds for the first call, then the median and range of as many as fit the budget."""
+    first = _seconds(call)
+    times = [_seconds(call)]
+    least = 3 if times[0] < 10 * budget else 2
+    while len(times) < least or (sum(times) < budget and len(times) < 1000):
+        times.append(_seconds(call))
+    return {"first": first, "median": statistics.median(times), "fastest": min(times), "slowest": max(times), "runs": len(times)}
+
+
+def _seconds(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
+def host_peak(call: Callable[[], Any]) -> tuple[Any, int | None]:
+    """The result, and the most resident bytes that the call added. Only Linux can tell."""
+    with contextlib.suppress(OSError, AttributeError, TypeError):
+        ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse what earlier ones freed
+    try:
+        Path("/proc/self/clear_refs").write_text("5")
+    except OSError:
+        return call(), None
+    before = resident("VmRSS")
+    return call(), max(resident("VmHWM") - before, 0)
+
+
+def resident(field: str) -> int:
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])

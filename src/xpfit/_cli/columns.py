@@ -1,0 +1,110 @@
+"""Decides what each column is: numbers, categories, or nothing to fit."""
+
+import re
+from collections.abc import Sequence
+
+from xpfit._cli import cells
+from xpfit._cli.recipe import Column, Recipe
+from xpfit._cli.stream import Parser, missing_words
+from xpfit._cli.table import Table
+from xpfit._errors import listed
+
+MOST_CATEGORIES = 100
+MOST_IF_ASKED = 5000
+_INDEX = re.compile(r"(unnamed: ?\d+|index|id|row( ?(id|no\.?|number))?|no\.?|#)", re.IGNORECASE)
+
+
+def place(table: Table, wanted: str) -> int:
+    """The column that has this name or, counting from 1, this position."""
+    names = table.names
+    for same in (str, str.casefold):
+        found = [j for j, name in enumerate(names) if same(name) == same(wanted.strip())]
+        if len(found) > 1:
+            raise ValueError(f"several columns are named {wanted!r}; give the position of one")
+        if found:
+            return found[0]
+    if re.fullmatch(r"-?\d+", wanted.strip()) and 0 < abs(position := int(wanted)) <= len(names):
+        return position - 1 if position > 0 else len(names) + position
+    if table.header is None:
+        raise ValueError(
+            f"there is no column {wanted!r}: no header was found, so give a position from 1 to "
+            f"{len(names)}, or the header's place with --header-row"
+        )
+    raise ValueError(f"there is no column {wanted!r}; the file has {listed(names)}")
+
+
+def places(table: Table, options: Sequence[str]) -> list[int]:
+    """The columns of an option that may be repeated, or hold a list with commas."""
+    wanted = [x for option in options for x in ([option] if option in table.names else option.split(","))]
+    return list(dict.fromkeys(place(table, one) for one in wanted))
+
+
+def choose(
+    table: Table, target: str, features: Sequence[str], drop: Sequence[str], categorical: Sequence[str], degree: int
+) -> tuple[Recipe, Parser]:
+    """The recipe for a fit, and the parser of its features and then its target."""
+    sample, names, aim = table.sample(), table.names, place(table, target)
+    asked, forced, dropped = (places(table, option) for option in (features, categorical, drop))
+    if aim in asked:
+        raise ValueError(f"column {names[aim]!r} cannot be both the target and a feature")
+    parser = Parser(table, sample)
+    if _kind(parser, aim, sample[aim]) != "numbers":
+        raise ValueError(f"the target {names[aim]!r} must hold numbers, but holds {listed([*dict.fromkeys(sample[aim])], 3)}")
+    columns = []
+    for j in (j for j in asked or range(table.width) if j != aim and j not in dropped):
+        kind = "categories" if j in forced else _kind(parser, j, sample[j], asked=bool(asked))
+        if kind in ("numbers", "categories"):
+            columns.append(Column(names[j], j, None if kind == "numbers" else ()))
+        elif asked:
+            cure = "" if kind == "nothing" else f"; --categorical {names[j]!r} would make indicators of them"
+            raise ValueError(f"column {names[j]!r} holds {kind}, which cannot be fitted{cure}")
+        elif kind != "nothing" or (table.header and table.header[j]):
+            table.notes.append(f"Column {names[j]!r} is left out: it holds {kind}.")
+    goal = Column(names[aim], aim, None)
+    columns = _with_levels(parser, columns, goal, forced)
+    recipe = Recipe(tuple(columns), goal, degree, table.header is not None, table.width)
+    if not recipe.names():
+        raise ValueError("no column is left to predict the target from. " + " ".join(table.notes))
+    if len(set(recipe.names())) < len(recipe.names()):
+        raise ValueError("several features have the same name; rename or --drop one")
+    return recipe, parser
+
+
+def _kind(parser: Parser, j: int, sample: Sequence[str], *, asked: bool = True) -> str:
+    table, missing = parser.table, missing_words(parser.table.dialect, text=False)
+    present = [cell for cell in sample if cell not in missing] or parser.first_values(j)
+    distinct = list(dict.fromkeys(present))
+    name = table.header[j] if table.header else None
+    if not present:
+        return "nothing"
+    counts_rows = len(distinct) == len(present) and all(map(str.isdigit, distinct))
+    if not asked and (name == "" or (name and counts_rows and _INDEX.fullmatch(name))):
+        return "row labels" if j == 0 or name else "values under no name"
+    figures = sum(map(cells.is_figure, map(parser.stripped, distinct)))
+    if j in table.typed or 2 * figures >= len(distinct) or 2 * sum(map(cells.is_figure, present)) > len(present):
+        return "numbers"  # the parser will name any cell that is not one
+    if 2 * sum(bool(cells.DATE.fullmatch(cell)) for cell in distinct) > len(distinct):
+        return "dates or times"
+    if 2 * sum(bool(_MEASURE.fullmatch(cell)) for cell in distinct) > max(len(distinct), 10):
+        return "numbers"
+    many = len(distinct) > min(MOST_CATEGORIES, max(len(present) / 2, 10))
+    return "identifiers or free text" if many or len(distinct) == len(present) > 2 else "categories"
+
+
+_MEASURE = re.compile(r"[+-]?\d[\d.,]* ?[^\W\d]{1,4}")  # a number with its unit
+
+
+def _with_levels(parser: Parser, columns: list[Column], target: Column, forced: Sequence[int]) -> list[Column]:
+    """Read the categories that occur in complete rows. This takes a pass of its own."""
+    text = [column for column in columns if column.levels is not None]
+    limits = [MOST_IF_ASKED if column.place in forced else MOST_CATEGORIES for column in text]
+    found = dict(zip(text, parser.levels(text, limits, [*columns, target]), strict=True)) if text else {}
+    for (column, levels), limit in zip(found.items(), limits, strict=True):
+        if len(levels) > limit or (column.place not in forced and 2 * sum(map(cells.is_figure, levels)) > len(levels)):
+            raise ValueError(
+                f"column {column.name!r} has over {limit} categories, or turns to numbers further "
+                "down. Leave it out with --drop, or insist with --categorical"
+            )
+        if len(levels) == 1:
+            parser.table.notes.append(f"Column {column.name!r} has one category, so it adds nothing.")
+    return [column._replace(levels=tuple(sorted(found[column]))) if column in found else column for column in columns]

@@ -1,0 +1,138 @@
+"""``xpfit fit``: from a table to a fit, its summary and its picture."""
+
+import collections
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from xpfit._analysis.summary import Summary, summary
+from xpfit._backends import Array, Backend
+from xpfit._cli.recipe import Recipe
+from xpfit._cli.stream import Parser
+from xpfit._core import scores
+from xpfit._data.array import to_host
+from xpfit._data.rows import Labels
+from xpfit._solvers.accumulator import Accumulator
+from xpfit._solvers.fit import Fit
+from xpfit._solvers.inputs import source_of
+
+_MOST_DRAWN = 20_000
+
+
+class Outcome(NamedTuple):
+    summary: Summary
+    left_out: int
+    test: dict[str, float] | None
+    shown: Array  # a sample of the rows, with the target last, to draw
+
+
+@dataclasses.dataclass
+class _Collector:
+    """Divides batches between training and test, and keeps what the report needs of them."""
+
+    recipe: Recipe
+    backend: Backend
+    share: float
+    rng: Any
+    keys: Any  # draws the sample to plot, or None
+    test: Accumulator = dataclasses.field(default_factory=Accumulator)
+    gaps: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
+    left_out: int = 0
+    shown: Array = None  # with a random key as the first column
+
+    def training(self, batches: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
+        for values in map(self._complete, batches):
+            if held := round(self.share * len(values)):
+                test, kept = np.split(self.rng.permutation(len(values)), [held])
+                self.test.update(*self._arrays(values[test]))
+                values = values[kept]
+            if len(values):
+                self._remember(values)
+                yield self._arrays(values)
+
+    def _complete(self, values: Array) -> Array:
+        if not (gaps := np.isnan(values)).any():
+            return values
+        names = (column.name for column in (*self.recipe.features, self.recipe.target))
+        self.gaps += dict(zip(names, gaps.sum(axis=0).tolist(), strict=True))  # type: ignore[arg-type]
+        self.left_out += int(gaps.any(axis=1).sum())
+        return values[~gaps.any(axis=1)]
+
+    def _arrays(self, values: Array) -> tuple[Array, Array]:
+        X, y = self.recipe.expand(values[:, :-1]), values[:, -1]
+        return self.backend.from_numpy(X), self.backend.from_numpy(y)
+
+    def _remember(self, values: Array) -> None:
+        if self.keys:
+            keyed = np.column_stack([self.keys.random(len(values)), values])
+            pool = keyed if self.shown is None else np.concatenate([self.shown, keyed])
+            self.shown = pool[pool[:, 0].argsort()[:_MOST_DRAWN]]
+
+
+def fit_table(
+    parser: Parser, recipe: Recipe, solve: Callable[..., Fit], backend: Backend, share: float, seed: int, draws: bool
+) -> Outcome:
+    names, notes = recipe.names(), parser.table.notes
+    collector = _Collector(recipe, backend, share, np.random.default_rng(seed), np.random.default_rng(0) if draws else None)
+    batches = collector.training(parser.batches([*recipe.features, recipe.target], len(names), fitting=True))
+    first = list(itertools.islice(batches, 2))
+    rows: tuple[Any, ...] = first[0] if first else ()
+    if len(first) > 1:  # a single batch stays in memory, where it can be refined to the last digit
+        rows = (Accumulator(),)
+        for X, y in itertools.chain(first, batches):
+            rows[0].update(X, y)
+    if collector.left_out:
+        gaps = ", ".join(f"{count:,} in {name!r}" for name, count in collector.gaps.most_common(5))
+        notes.append(f"{collector.left_out:,} rows with missing cells are left out ({gaps}).")
+    if not rows:
+        raise ValueError("no row is left to fit. " + " ".join(notes[-1:]))
+    if share and not collector.test.rows:
+        raise ValueError(f"--test {share} holds out none of the rows")
+    fit = dataclasses.replace(solve(*rows), labels=Labels(tuple(names), (recipe.target.name,)))
+    test = _tested(fit, collector.test) if share else None
+    return Outcome(summary(fit, *rows), collector.left_out, test, collector.shown)
+
+
+def _tested(fit: Fit, rows: Accumulator) -> dict[str, float]:
+    source: Any = source_of(rows, None)
+    r2, mse = scores.of_factor(source.backend, source.factor, *fit.matrices(source))
+    return {"rows": rows.rows, "r2": float(r2[0, 0]), "rmse": math.sqrt(mse[0, 0])}
+
+
+def as_json(outcome: Outcome, notes: list[str]) -> dict[str, Any]:
+    found, fit = outcome.summary, outcome.summary.fit
+
+    def by_name(names: Any, values: Array) -> dict[str, float | None]:
+        return dict(zip(names, map(_number, to_host(values)), strict=True))
+
+    return {
+        "intercept": float(fit.intercept),
+        "coef": by_name(fit.columns, fit.coef),
+        "rows": found.rows,
+        "rows_left_out": outcome.left_out,
+        "stderr": by_name(found.names, found.stderr),
+        "r2": _number(found.r2),
+        "test": outcome.test,
+        "notes": [*found.notes, *notes],
+    }
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if math.isfinite(value) else None
+
+
+def draw(outcome: Outcome, recipe: Recipe, path: Path) -> None:
+    import matplotlib
+
+    matplotlib.use("agg")
+    from xpfit import plot
+
+    X, y = recipe.expand(outcome.shown[:, 1:-1]), outcome.shown[:, -1]
+    ax = plot.fit(outcome.summary.fit, X, y, summary=outcome.summary)
+    ax.figure.savefig(path, dpi=120)
+    matplotlib.pyplot.close(ax.figure)

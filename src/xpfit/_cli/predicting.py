@@ -1,0 +1,58 @@
+"""``xpfit predict``: a saved model's predictions for the rows of a table."""
+
+from typing import Any, TextIO
+
+import numpy as np
+
+from xpfit._cli.recipe import Column, Recipe
+from xpfit._cli.stream import Parser
+from xpfit._cli.table import Table
+from xpfit._errors import listed
+from xpfit._solvers.fit import Fit
+
+
+def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO) -> int:
+    """Write a line for each row, and return how many have no prediction for want of a cell."""
+    several = fit.labels.several_targets
+    if fit.coef.ndim > 1 + several:
+        raise ValueError("the model holds a stack of fits; the command line takes a single one")
+    recipe = Recipe.from_json(saved) if saved else _plain_recipe(fit)
+    batches = Parser(table, table.sample()).batches(_located(recipe, table), len(fit.coef), fitting=False)
+    targets = range(1, fit.coef.shape[1] + 1) if several else None
+    heading, gaps = ",".join(f"prediction{j}" for j in targets or [""]) + "\n", 0
+    for values in batches:
+        predicted = fit.predict(recipe.expand(values)).reshape(len(values), len(targets or [0]))
+        incomplete = np.isnan(values).any(axis=1)
+        predicted[incomplete], gaps = np.nan, gaps + int(incomplete.sum())
+        lines = "".join(",".join(map(repr, row)) + "\n" for row in predicted.tolist())
+        out.write(heading + lines.replace("nan", '""'))  # readers would skip a blank line
+        heading = ""
+    return gaps
+
+
+def _plain_recipe(fit: Fit) -> Recipe:
+    """For a fit that was saved from Python."""
+    n = len(fit.coef)
+    names = fit.columns or [f"column{j + 1}" for j in range(n)]
+    features = tuple(Column(name, j, None) for j, name in enumerate(names))
+    return Recipe(features, Column("", n, None), 1, fit.columns is not None, n)
+
+
+def _located(recipe: Recipe, table: Table) -> list[Column]:
+    """The model's features at their places in this table."""
+    features, names = recipe.features, table.names
+    if recipe.has_header:
+        if absent := [column.name for column in features if column.name not in names]:
+            has = f"it has {listed(names)}" if table.header else "no header was found"
+            raise ValueError(f"the file lacks the columns {listed(absent)} that the model needs; {has}")
+        if twice := [column.name for column in features if names.count(column.name) > 1]:
+            raise ValueError(f"several columns are named {twice[0]!r}")
+        return [column._replace(place=names.index(column.name)) for column in features]
+    if table.width == recipe.width:
+        return list(features)
+    if table.width == recipe.width - 1 and recipe.target.place < recipe.width:  # without the target
+        return [c._replace(place=c.place - (c.place > recipe.target.place)) for c in features]
+    raise ValueError(
+        f"the model knows its columns by position, so the file must have the {recipe.width} columns "
+        f"that it was fitted on, less any target, but it has {table.width}"
+    )

@@ -1,0 +1,123 @@
+"""Parses a table's cells into batches of floats: NaN for a missing one, and an error for a bad one."""
+
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import NoReturn
+
+import numpy as np
+
+from xpfit._backends import Array
+from xpfit._cli import cells
+from xpfit._cli.recipe import Column
+from xpfit._cli.table import Dialect, Table, literal
+from xpfit._errors import listed
+
+_BATCH_CELLS = 1_000_000
+
+
+def missing_words(dialect: Dialect, *, text: bool) -> tuple[str, ...]:
+    """Among categories, NA may be a name, so there the user's words replace the usual ones."""
+    return ("", *dialect.missing) if text and dialect.missing else (*cells.MISSING, *dialect.missing)
+
+
+class Parser:
+    def __init__(self, table: Table, sample: Sequence[Sequence[str]]) -> None:
+        self.table, self._sample = table, sample
+
+    def stripped(self, cell: str) -> str:
+        return cell.translate(dict.fromkeys(map(ord, self.table.dialect.strip))).strip()
+
+    def first_values(self, j: int) -> list[str]:
+        """For a column that begins with nothing but gaps."""
+        cell = f"trim(c{j}::VARCHAR)"
+        return [value for (value,) in self.table.query(cell, f"WHERE NOT {self._absent(j, False)} LIMIT 1000")]
+
+    def levels(self, text: Sequence[Column], limits: Sequence[int], used: Sequence[Column]) -> list[list[str]]:
+        """The categories of each column, or more than its limit of them."""
+        tops = (f"approx_top_k(trim(c{c.place}::VARCHAR), {limit + 1})" for c, limit in zip(text, limits, strict=True))
+        complete = " AND ".join(f"NOT {self._absent(c.place, c.levels is not None)}" for c in used)
+        return [levels or [] for levels in self.table.query(", ".join(tops), f"WHERE {complete}")[0]]
+
+    def batches(self, columns: Sequence[Column], width: int, *, fitting: bool) -> Iterator[Array]:
+        """The rows that are not empty, as many at a time as suit a fit of ``width`` columns."""
+        table, done = self.table, 0
+        empty = "0" if table.typed or table.width == 1 else f"coalesce({', '.join(f'c{j}::VARCHAR' for j in range(table.width))}) IS NULL"
+        select = ", ".join([*map(self._value, columns), f"({empty})::DOUBLE"])
+        relation = table.connection.sql(f"SELECT {select} FROM {table.source}")
+        for batch in relation.to_arrow_reader(max(_BATCH_CELLS // width, 1024)):
+            block = np.array([np.from_dlpack(column) for column in batch.columns]).T
+            values, bad = block[:, :-1], np.isinf(block[:, :-1])
+            if bad.any():
+                if fitting:  # a category that occurs only in incomplete rows has no indicator
+                    bad &= ~np.outer(np.isnan(values).any(axis=1), [c.levels is not None for c in columns])
+                for row, j in np.argwhere(bad)[:1]:
+                    self._refuse(columns[j], done + int(row))
+            done += len(values)
+            _show_progress(done, finished=False)
+            yield values[block[:, -1] == 0] if block[:, -1].any() else values
+        _show_progress(done, finished=True)
+
+    def _absent(self, j: int, text: bool) -> str:
+        words = ", ".join(map(literal, missing_words(self.table.dialect, text=text)))
+        return f"(coalesce(trim(c{j}::VARCHAR), '') IN ({words}))"
+
+    def _value(self, column: Column) -> str:
+        """SQL for a column's floats, with an infinity for a cell that cannot be read."""
+        j, dialect = column.place, self.table.dialect
+        absent = self._absent(j, column.levels is not None)
+        if column.levels is not None:
+            levels = ", ".join(map(literal, column.levels))
+            found = f"list_position([{levels}]::VARCHAR[], trim(c{j}::VARCHAR)) - 1"
+            return f"if({absent}, 'nan'::DOUBLE, coalesce({found}, 'inf'::DOUBLE))"
+        number = f"try_cast({self._cleaned(column)} AS DOUBLE)"
+        if dialect.missing:  # which may be numbers, such as -999
+            return f"if({absent}, 'nan'::DOUBLE, coalesce({number}, 'inf'::DOUBLE))"
+        return f"coalesce({number}, if({absent}, 'nan'::DOUBLE, 'inf'::DOUBLE))"
+
+    def _cleaned(self, column: Column) -> str:
+        cell, dialect, sample = f"c{column.place}", self.table.dialect, self._sample[column.place]
+        if column.place in self.table.typed:
+            return cell
+        if dialect.strip:
+            cell = f"translate({cell}, {literal(dialect.strip)}, '')"
+        if "−" in (text := self.stripped("".join(sample))):
+            cell = f"replace({cell}, '−', '-')"
+        if dialect.decimal_comma and "." in text and "," not in text:
+            self.table.notes.append(
+                f"Column {column.name!r} has points and no commas, so they are read as decimal "
+                "points. If they group thousands, pass --strip ."
+            )
+        elif dialect.decimal_comma:  # exchanged, so that a stray point is an error
+            cell = f"translate({cell}, ',.', '.,')"
+        return cell
+
+    def _refuse(self, column: Column, row: int) -> NoReturn:
+        cursor, table = self.table.connection.cursor(), self.table
+        query = f"SELECT trim(c{column.place}::VARCHAR) FROM {table.source} LIMIT 1 OFFSET {row}"
+        ((cell,),) = cursor.execute(query).fetchall()
+        where = f"column {column.name!r} has {cell[:40]!r} in row {table.rows_above + row + 1}"
+        if column.levels is not None:
+            raise ValueError(f"{where}, a category that the fit has not seen; it knows {listed(column.levels, 8)}")
+        first = "; if that row is the header, --header-row says so" * (row == 0 and not table.header)
+        raise ValueError(f"{where}, {_cause(cell, table.dialect)}{first}")
+
+
+def _cause(cell: str, dialect: Dialect) -> str:
+    """Why a cell is no number, and the option that would make it one."""
+    signs = "".join(dict.fromkeys(re.sub(r"[\d.,+\-−]|[eE](?=[+-]?\d)", "", cell)))
+    if cells.NUMBER.fullmatch(cell) and not np.isfinite(float(cell)):
+        return "which is not finite. If it marks a gap, pass --missing " + repr(cell)
+    if not cells.is_figure(cell) or "(" in cell:
+        unit = f" if {signs!r} is a unit, --strip {signs!r};" if cell[0].isdigit() and signs else ""
+        return f"which is no number. If it marks a gap, pass --missing {cell[:40]!r};{unit} if the column holds categories, --categorical"
+    if signs:
+        return f"a number with a currency sign or other mark. Pass --strip {signs + dialect.strip!r}"
+    if dialect.decimal_comma or re.search(r"\..*[.,]", cell):
+        return "a number with points. If they group thousands, pass --decimal-comma --strip ."
+    return "a number with a comma. For a decimal comma pass --decimal-comma; if it groups thousands, --strip ,"
+
+
+def _show_progress(rows: int, *, finished: bool) -> None:
+    if sys.stderr.isatty():  # the cursor goes back, so that whatever comes next overwrites it
+        print("\x1b[K" if finished else f"{rows:,} rows read", end="\r", file=sys.stderr, flush=True)
