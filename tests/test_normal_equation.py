@@ -2,10 +2,12 @@ import json
 
 import numpy as np
 import pytest
+import threadpoolctl
 from libraries import assert_close, assert_like, host
 from oracles import exact, problem
 
 import xpfit
+from xpfit._backends import NUMPY
 
 SOLVERS = pytest.mark.parametrize("solve", [xpfit.normal_equation, xpfit.gradient_descent])
 
@@ -116,6 +118,16 @@ def test_many_blocks_and_many_columns(lib, m, n):
     X, y = problem(m, n)
     expected = np.linalg.lstsq(X - X.mean(0), y - y.mean())[0]
     assert_close(lib.solve(X, y).coef, expected, 1e-11)
+
+
+@pytest.mark.parametrize("n", [1, 10, 50, 100])
+def test_a_last_block_of_any_length(n):
+    block = NUMPY.block_rows((10**6, n))
+    for extra in (1, 300, 2000):
+        X, y = problem(block + extra, n)
+        with threadpoolctl.threadpool_limits(1):
+            fit = xpfit.normal_equation(X, y)
+        assert_close(fit.coef, np.linalg.lstsq(X - X.mean(0), y - y.mean())[0], 1e-11)
 
 
 @SOLVERS

@@ -50,10 +50,21 @@ def fit(
         grid = polynomial(np.linspace(X[:, 0].min(), X[:, 0].max(), 200), n)
         ax.plot(grid[:, 0], fit.predict(grid).ravel(), "C1", label="fit")
         if level is not None:
-            summary = summary or summarise(fit, X, y, weights=None if weights is None else to_host(weights))
+            summary = summary or summarise(
+                fit, X, y, weights=None if weights is None else to_host(weights)
+            )
             low, high = (limit.ravel() for limit in summary.confidence_band(grid, level))
             if np.isfinite(low).all():
-                ax.fill_between(grid[:, 0], low, high, color="C1", alpha=0.25, lw=0, zorder=3, label=f"{100 * level:g}% confidence band")
+                ax.fill_between(
+                    grid[:, 0],
+                    low,
+                    high,
+                    color="C1",
+                    alpha=0.25,
+                    lw=0,
+                    zorder=3,
+                    label=f"{100 * level:g}% confidence band",
+                )
         ax.legend(loc="upper left" if fit.predict(grid[[0, -1]]).argmax() else "upper right")
         return ax
     if n == 2 and (ax is None or ax.name == "3d"):
@@ -76,7 +87,9 @@ def _plane(fit: Fit, X: Array, y: Array, names: Sequence[str], ax: Any) -> Any:
     ax.scatter(*X[shown].T, y[shown], s=12 if len(y) < 500 else 2)
     a, b = np.meshgrid(*np.linspace(X.min(axis=0), X.max(axis=0), 11).T)
     heights = fit.predict(np.column_stack([a.ravel(), b.ravel()])).reshape(a.shape)
-    ax.plot_surface(a, b, heights, color="C1", alpha=0.3, edgecolor="C1", linewidth=0.3, shade=False)
+    ax.plot_surface(
+        a, b, heights, color="C1", alpha=0.3, edgecolor="C1", linewidth=0.3, shade=False
+    )
     ax.set_box_aspect(None, zoom=0.9)  # leaves room for the label of the vertical axis
     return ax
 
@@ -84,7 +97,10 @@ def _plane(fit: Fit, X: Array, y: Array, names: Sequence[str], ax: Any) -> Any:
 def residuals(fit: Fit, X: Any, y: Any, *, ax: Any = None) -> Any:
     """Residuals against predictions. A pattern in them is something that the model misses."""
     target = _names(fit, X, y)[1]
-    predicted, ax = fit.predict(_design(fit, X)).ravel(), _axes(ax, f"predicted {target}", "residual")
+    predicted, ax = (
+        fit.predict(_design(fit, X)).ravel(),
+        _axes(ax, f"predicted {target}", "residual"),
+    )
     _points(ax, predicted, _target(fit, X, y) - predicted)
     ax.axhline(0, color="C1")
     return ax
@@ -97,27 +113,39 @@ def loss(run: Fit | DivergenceError, *, label: str | None = None, ax: Any = None
     history, ax = to_host(run.history), _axes(ax, "epoch", "J")
     if isinstance(run, Fit) and history.ndim > 1 + run.labels.several_targets:
         raise ValueError("loss draws one problem, not a stack")
-    ax.semilogy(history, marker="." if len(history) <= 30 else "", label=label)
+    ax.plot(history, marker="." if len(history) <= 30 else "", label=label)
+    if history.size and np.nanmax(history) > 20 * np.nanmin(history):
+        ax.set_yscale("log")
     ax.xaxis.get_major_locator().set_params(integer=True)
     return ax
 
 
 def learning_rates(
-    X: Any, y: Any, rates: Sequence[float] | None = None, *, epochs: int = 50, standardize: bool = True, ax: Any = None
+    X: Any,
+    y: Any,
+    rates: Sequence[float] | None = None,
+    *,
+    epochs: int = 50,
+    standardize: bool = True,
+    ax: Any = None,
 ) -> Any:
     """J by epoch for several rates: by default four, from a slow one to one that diverges."""
     rows, options = _reduced(X, y), {"epochs": epochs, "tol": 0, "standardize": standardize}
     limit = _largest_rate(rows, standardize)
     for rate in limit * np.array([0.01, 0.1, 0.5, 1.05]) if rates is None else rates:
         try:
-            ax = loss(gradient_descent(rows, learning_rate=rate, **options), label=f"{rate:.3g}", ax=ax)
+            ax = loss(
+                gradient_descent(rows, learning_rate=rate, **options), label=f"{rate:.3g}", ax=ax
+            )
         except DivergenceError as error:
             ax = loss(error, label=f"{rate:.3g} (diverges)", ax=ax)
     ax.legend(title="learning rate")
     return ax
 
 
-def descent(x: Any, y: Any, learning_rate: float | None = None, *, epochs: int = 50, ax: Any = None) -> Any:
+def descent(
+    x: Any, y: Any, learning_rate: float | None = None, *, epochs: int = 50, ax: Any = None
+) -> Any:
     """The textbook's path from zero on the contours of J, for one raw feature and the intercept."""
     rows = _reduced(x, y)
     best = rows.solve()
@@ -130,8 +158,13 @@ def descent(x: Any, y: Any, learning_rate: float | None = None, *, epochs: int =
     while len(path) <= epochs and np.abs(path[-1]).max() <= 10 * np.abs(optimum).max():
         path.append(path[-1] - rate * (curvature @ path[-1] + slope))
     points = np.array([*path, optimum])
-    margin = 0.3 * np.ptp(points, axis=0) + 1e-9
-    grid = np.stack(np.meshgrid(*np.linspace(points.min(0) - margin, points.max(0) + margin, 200).T), -1)
+    # Room for the path, and for the contours near the optimum to close.
+    margin = 0.1 * np.ptp(points, axis=0) + 0.15 * np.sqrt(
+        -slope @ optimum * np.diag(np.linalg.pinv(curvature))
+    )
+    grid = np.stack(
+        np.meshgrid(*np.linspace(points.min(0) - margin, points.max(0) + margin, 200).T), -1
+    )
     excess = np.einsum("...i,ij,...j", grid - optimum, curvature, grid - optimum) / 2
     ax = _axes(ax, "intercept", "coefficient")
     levels = best.loss + excess.max() * np.geomspace(1e-4, 1, 12)
@@ -170,7 +203,16 @@ def _axes(ax: Any, across: str, up: str) -> Any:
 def _points(ax: Any, x: Array, y: Array) -> None:
     m = len(x)  # many points are drawn smaller and fainter, so that their density shows
     marker, size = (",", 1) if m > 50_000 else (".", 3 if m > 1000 else 7)
-    ax.plot(x, y, marker, color="C0", markersize=size, markeredgewidth=0, alpha=0.8 if m <= 1000 else 0.3, rasterized=m > 5000)
+    ax.plot(
+        x,
+        y,
+        marker,
+        color="C0",
+        markersize=size,
+        markeredgewidth=0,
+        alpha=0.8 if m <= 1000 else 0.3,
+        rasterized=m > 5000,
+    )
 
 
 def _names(fit: Fit, X: Any, y: Any) -> tuple[Sequence[str], str]:

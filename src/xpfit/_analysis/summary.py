@@ -276,7 +276,9 @@ def _summarised(
         terms = be.cast(figures.pop(name)[1 - first :, :], source.dtype)
         found[name] = terms if several else terms[:, 0]
     found |= {name: per_target(be, x, source.dtype, several) for name, x in figures.items()}
-    columns = fit.columns or source.labels.columns or tuple(f"x{j}" for j in range(source.shape[-1]))
+    columns = (
+        fit.columns or source.labels.columns or tuple(f"x{j}" for j in range(source.shape[-1]))
+    )
     notes = [f"Standard errors and tests are not defined: {obstacle}."] if obstacle else []
     if dependent := [columns[j] for j in be.to_numpy(system.dependent)[0].nonzero()[0]]:
         notes.append(f"Constant or dependent, so not estimable: {listed(dependent)}.")

@@ -62,7 +62,10 @@ def cross_validate(
         others = _all_but_each(be, held, folds)
         training = Compressed(Rows(be, others.R, others.qy), source.dtype, source.labels, others)
         answer = by_columns(training, ridge, bool(intercept))
-        r2, mse = (per_target(be, x, source.dtype, several) for x in scores.of_factor(be, held, *answer[:2]))
+        r2, mse = (
+            per_target(be, x, source.dtype, several)
+            for x in scores.of_factor(be, held, *answer[:2])
+        )
         return CrossValidation(r2, mse, as_fit(training, answer, ridge, bool(intercept)))
 
 

@@ -2,6 +2,7 @@
 
 import contextvars
 import contextlib
+import functools
 import math
 import sys
 import threading
@@ -20,6 +21,22 @@ _SYRK = 96  # from this many columns, syrk beats BLAS's kernels for small matric
 _WORKER = "xpfit-worker"
 
 
+class _Namespace:
+    """NumPy, without the Python wrappers that would be most of the cost of a small fit."""
+
+    sum = staticmethod(functools.partial(np.add.reduce, axis=None))
+    max = staticmethod(functools.partial(np.maximum.reduce, axis=None))
+    min = staticmethod(functools.partial(np.minimum.reduce, axis=None))
+    all = staticmethod(functools.partial(np.logical_and.reduce, axis=None))
+    any = staticmethod(functools.partial(np.logical_or.reduce, axis=None))
+    reshape = staticmethod(np.ndarray.reshape)
+    zeros_like = staticmethod(lambda x: np.zeros(x.shape, x.dtype))
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, getattr(np, name))
+        return getattr(np, name)
+
+
 @dataclass(frozen=True, eq=False)
 class NumpyBackend(Backend):
     __hash__ = object.__hash__
@@ -28,10 +45,20 @@ class NumpyBackend(Backend):
     def __reduce__(self) -> str:
         return "NUMPY"
 
+    @property
+    def library(self) -> str:
+        return "numpy"
+
     def floating(self, dtype: Any) -> Any:
         if dtype.kind not in "fiub":
             return None
         return np.dtype(np.float32) if dtype.kind == "f" and dtype.itemsize <= 4 else self.wide
+
+    def cast(self, x: Array, dtype: Any = None) -> Array:
+        return x.astype(self.wide if dtype is None else dtype, copy=False)
+
+    def diagonal_of(self, a: Array) -> Array:
+        return a.diagonal(0, -2, -1)[..., None, :]
 
     def from_numpy(self, x: Array, dtype: Any = None) -> Array:
         return np.asarray(x, dtype=dtype)
@@ -77,10 +104,17 @@ class NumpyBackend(Backend):
         rows, n = x.shape[-2:]
         if shift is None or n == 1 or x.size < 4096:
             return super().shifted(x, shift, scale, dtype)
-        tile = math.gcd(rows, 1 << (8192 // n).bit_length())
-        if n < 512 and x.ndim == 2 and x.flags.c_contiguous and (n > _NARROW or scale is None):
-            out = np.subtract(x.reshape(-1, tile * n), np.tile(shift, tile), dtype=shift.dtype)
-            out = out.reshape(rows, n)
+        by_rows = x.ndim == 2 and x.strides[0] > x.strides[1]
+        if by_rows and n < 512 and (n > _NARROW or scale is None):
+            # Many rows as one, for a long inner loop. Rows that lie apart are gathered first.
+            tile = math.gcd(rows, 1 << (8192 // n).bit_length())
+            own = (
+                None
+                if x.flags.c_contiguous
+                else np.array(x, shift.dtype, order="C").reshape(-1, tile * n)
+            )
+            flat = x.reshape(-1, tile * n) if own is None else own
+            out = np.subtract(flat, np.tile(shift, tile), own, dtype=shift.dtype).reshape(rows, n)
         elif n <= _NARROW:
             out = np.subtract(x.mT, shift.mT, order="C", dtype=shift.dtype).mT
         else:
@@ -102,7 +136,8 @@ class NumpyBackend(Backend):
             return (self.cross(a, a),)
         # Operands of different shapes keep NumPy from choosing syrk.
         half = n // 2
-        return self.cross(a[..., :half], a), self.cross(a[..., half:], a[..., half - 1 :])[..., 1:]
+        lower = self.cross(a[..., half:], a[..., half - 1 :])[..., 1:]
+        return (self.symmetric([self.cross(a[..., :half], a), lower]),)
 
     def squares(self, a: Array) -> Array:
         if a.size > 4096 and a.strides[-2] != a.itemsize:
@@ -135,9 +170,6 @@ class SparseBackend(NumpyBackend):
     def dense(self, x: Array) -> Array:
         return x if isinstance(x, np.ndarray) else x.toarray()
 
-    def cast(self, x: Array, dtype: Any = None) -> Array:
-        return x.astype(self.wide if dtype is None else dtype, copy=False)
-
     def transposed(self, x: Array) -> Array:
         return x.T.tocsr()
 
@@ -163,5 +195,5 @@ class SparseBackend(NumpyBackend):
         return out[None, :]
 
 
-NUMPY = NumpyBackend(np, "cpu", np.dtype(np.float64))
-SPARSE = SparseBackend(np, "cpu", np.dtype(np.float64))
+NUMPY = NumpyBackend(_Namespace(), "cpu", np.dtype(np.float64))
+SPARSE = SparseBackend(_Namespace(), "cpu", np.dtype(np.float64))

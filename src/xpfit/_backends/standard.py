@@ -77,6 +77,10 @@ class Backend:
         """The diagonal matrix of a row of values."""
         return self.xp.eye(values.shape[-1], dtype=values.dtype, device=self.device) * values
 
+    def diagonal_of(self, a: Array) -> Array:
+        """A matrix's diagonal, as a row."""
+        return self.xp.linalg.diagonal(a)[..., None, :]
+
     def from_numpy(self, x: Array, dtype: Any = None) -> Array:
         # The copy is in native byte order with positive strides, which some libraries need.
         x = np.array(x, dtype=x.dtype.newbyteorder("="))
@@ -242,7 +246,7 @@ class Backend:
 
         One long, thin product cannot fill the cores, and its running sums lose digits.
         """
-        return 256 if wider <= 64 else max(1024, 4 * narrower)
+        return 256 if wider <= (32 if self.on_gpu else 256) else max(1024, 4 * narrower)
 
     def cross(self, a: Array, b: Array) -> Array:
         """``a.mT @ b`` for tall matrices, in the widest float."""
@@ -258,9 +262,13 @@ class Backend:
         return total if cut == rows else total + self.cross(a[..., cut:, :], b[..., cut:, :])
 
     def panels(self, a: Array) -> tuple[Array, ...]:
-        """``a.mT @ a`` as bands of rows from the diagonal on, which saves nearly half the work."""
+        """``a.mT @ a`` as bands of rows from the diagonal on, which saves nearly half the work.
+
+        The bands depend on the columns alone, so that those of all blocks can be added.
+        """
         n = a.shape[-1]
-        height = n if n < 96 else max(48, n // 128 * 16)
+        least = 256 if self.on_gpu else 32  # a GPU multiplies large tiles
+        height = n if n < 1.5 * least else max(least, n // 192 * 16)
         bands = range(0, n, height)
         return tuple(self.cross(a[..., i : min(i + height, n)], a[..., i:]) for i in bands)
 
@@ -282,11 +290,17 @@ class Backend:
             joined = xp.concat([a, b, last], axis=-1)
             gram = self.cross(joined, joined)
             own = gram[..., n:, n:]
-            part = xp.concat([own[..., -1:, :], xp.linalg.diagonal(own)[..., None, :]], axis=-2)
+            part = xp.concat([own[..., -1:, :], self.diagonal_of(own)], axis=-2)
             return part, gram[..., n:, :n], gram[..., :n, :n]
-        side = xp.concat([b.mT, last.mT], axis=-2).mT  # joining rows is the quicker copy
-        part = xp.concat([self.cross(last, side), self.cast(self.squares(side))], axis=-2)
-        return part, self.cross(side, a), *self.panels(a)
+        if b.shape[-1] <= 8:
+            side = xp.concat([b.mT, last.mT], axis=-2).mT  # joining rows is the quicker copy
+            part = xp.concat([self.cross(last, side), self.cast(self.squares(side))], axis=-2)
+            return part, self.cross(side, a), *self.panels(a)
+        parts = [
+            xp.concat([self.cross(last, x), self.cast(self.squares(x))], axis=-2) for x in (b, last)
+        ]
+        side_a = xp.concat([self.cross(b, a), self.cross(last, a)], axis=-2)
+        return xp.concat(parts, axis=-1), side_a, *self.panels(a)
 
     def joins(self, a: Array) -> bool:
         """Whether ``a`` is quicker multiplied together with a few more columns than apart."""

@@ -11,13 +11,15 @@ from typing import Any
 
 
 def timings(call: Callable[[], Any], budget: float) -> dict[str, Any]:
-    """Seconds for the first call, then the median and range of as many as fit the budget."""
+    """Seconds for the first call, then the median and interquartile spread of as many as fit the budget."""
+    time.sleep(0.1)  # until BLAS's threads, woken by making the data, have stopped spinning
     first = _seconds(call)
     times = [_seconds(call)]
-    least = 3 if times[0] < 10 * budget else 2
+    least = 3 if times[0] < 2 else 2
     while len(times) < least or (sum(times) < budget and len(times) < 1000):
         times.append(_seconds(call))
-    return {"first": first, "median": statistics.median(times), "fastest": min(times), "slowest": max(times), "runs": len(times)}
+    low, median, high = statistics.quantiles(times, method="inclusive")
+    return {"first": first, "median": median, "spread": high - low, "runs": len(times)}
 
 
 def _seconds(call: Callable[[], Any]) -> float:

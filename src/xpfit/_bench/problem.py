@@ -26,7 +26,9 @@ def generate(case: Case) -> tuple[Array, Array]:
     X, y = np.empty((m, n), dtype), np.empty(m, dtype)
     means, coef, mixing = rng.uniform(1, 5, n), rng.standard_normal(n), None
     if condition > 1:
-        mixing = np.geomspace(1, 1 / condition, n)[:, None] * np.linalg.qr(rng.normal(size=(n, n)))[0]
+        mixing = (
+            np.geomspace(1, 1 / condition, n)[:, None] * np.linalg.qr(rng.normal(size=(n, n)))[0]
+        )
     for rows in _blocks(X):
         block = rng.standard_normal(X[rows].shape, np.float32)
         X[rows] = (block if mixing is None else block @ mixing) + means
@@ -52,7 +54,11 @@ def reference(X: Array, y: Array, epochs: int) -> Reference:
     mean, y_mean = X.mean(axis=0, dtype=float), y.mean(dtype=float)
     if m <= n + 1:
         A = np.column_stack([np.ones(m), X])
-        coef, curve, slope = np.linalg.lstsq(X - mean, y - y_mean, rcond=1e-12)[0], _Wide(A), y @ A / m
+        coef, curve, slope = (
+            np.linalg.lstsq(X - mean, y - y_mean, rcond=1e-12)[0],
+            _Wide(A),
+            y @ A / m,
+        )
         rate = m / np.linalg.norm(A, 2) ** 2
     else:
         gram = sum((block := X[rows] - mean).T @ block for rows in _blocks(X))

@@ -60,10 +60,14 @@ class Results:
             yield case, [row for row in timed if _case(row) == case]
 
     def _table(self, rows: list[Row]) -> str:
-        table = [["task", "contender", "median", "range", "first call", "memory", "error", ""]]
-        for task, title in (("fit", "fit"), ("epochs", f"{self.epochs} epochs"), ("yardstick", "X.T @ X")):
+        table = [["task", "contender", "median", "spread", "first call", "memory", "error", ""]]
+        for task, title in (
+            ("fit", "fit"),
+            ("epochs", f"{self.epochs} epochs"),
+            ("yardstick", "X.T @ X"),
+        ):
             for row in sorted((r for r in rows if r["task"] == task), key=lambda r: r["median"]):
-                spread = (row["slowest"] - row["fastest"]) / row["median"] / 2
+                spread = row["spread"] / row["median"] / 2
                 memory = "" if row["memory"] is None else f"{row['memory'] / 1e6:,.0f} MB"
                 error = "" if row.get("error") is None else f"{row['error']:.0e}"
                 mark = "WRONG" if row.get("wrong") else "wins" if row is _winner(rows, task) else ""
@@ -90,7 +94,9 @@ def _case(row: Row) -> str:
 
 
 def _name(row: Row) -> str:
-    return f"{row['backend']}{'' if row['device'] == 'cpu' else ' ' + row['device']} {row['solver']}"
+    return (
+        f"{row['backend']}{'' if row['device'] == 'cpu' else ' ' + row['device']} {row['solver']}"
+    )
 
 
 def _time(seconds: float) -> str:
@@ -100,13 +106,26 @@ def _time(seconds: float) -> str:
 def _draw(ax: Any, rows: list[Row], along: str, fixed: str) -> None:
     at = max(row[fixed] for row in rows)
     places = list(dict.fromkeys((row["backend"], row["device"]) for row in rows))
-    styles = dict(zip(dict.fromkeys(row["solver"] for row in rows), itertools.cycle(["o-", "s--", "^:", "v:", "D:", "P:"])))
+    styles = dict(
+        zip(
+            dict.fromkeys(row["solver"] for row in rows),
+            itertools.cycle(["o-", "s--", "^:", "v:", "D:", "P:"]),
+        )
+    )
     for name in dict.fromkeys(map(_name, rows)):
-        line = sorted((r for r in rows if _name(r) == name and r[fixed] == at), key=lambda r: r[along])
+        line = sorted(
+            (r for r in rows if _name(r) == name and r[fixed] == at), key=lambda r: r[along]
+        )
         if line:
             colour = f"C{places.index((line[0]['backend'], line[0]['device']))}"
             times = [row["median"] for row in line]
-            ax.loglog([row[along] for row in line], times, styles[line[0]["solver"]], color=colour, label=name)
+            ax.loglog(
+                [row[along] for row in line],
+                times,
+                styles[line[0]["solver"]],
+                color=colour,
+                label=name,
+            )
         for row in (row for row in line if row["wrong"]):
             ax.plot(row[along], row["median"], "kx", markersize=12)
     ax.set_title(f"{rows[0]['dtype']}, {fixed} = {at:,}")

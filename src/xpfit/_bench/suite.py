@@ -31,8 +31,8 @@ def bench(
     devices: Sequence[str] | None = None,
     solvers: Sequence[str] | None = None,
     condition: float = 1.0,
-    epochs: int = 50,
-    budget: float = 0.2,
+    epochs: int = 20,
+    budget: float = 0.1,
     progress: bool = True,
 ) -> Results:
     """Time solvers on every combination of the sizes, dtypes, backends and devices.
@@ -75,7 +75,9 @@ def run(
     references, rows = {}, []
     for case in dict.fromkeys(cases):
         if 2 * case.bytes + 40 * min(case.m, case.n) * case.n > 0.8 * NUMPY.memory():
-            rows.append(case._asdict() | {"skipped": f"{case.bytes / 1e9:,.1f} GB will not fit in memory"})
+            rows.append(
+                case._asdict() | {"skipped": f"{case.bytes / 1e9:,.1f} GB will not fit in memory"}
+            )
             continue
         _show(progress, f"reference for {case.m:,}×{case.n:,} {case.dtype}")
         references[case] = problem.reference(*problem.generate(case), epochs)
@@ -141,7 +143,9 @@ def machine() -> dict[str, Any]:
     models = re.findall(r"model name\s*: (.*)", cpuinfo.read_text()) if cpuinfo.exists() else []
     if shutil.which("nvidia-smi"):
         query = ["nvidia-smi", "--query-gpu=name", "--format=csv,noheader"]
-        gpus = subprocess.run(query, capture_output=True, text=True, check=False).stdout.splitlines()
+        gpus = subprocess.run(
+            query, capture_output=True, text=True, check=False
+        ).stdout.splitlines()
     wanted = {"xpfit", "scipy", "scikit-learn", "scikit-learn-intelex", *LIBRARIES}
     packages = {found.name: found.version for found in importlib.metadata.distributions()}
     details = ("internal_api", "version", "architecture", "num_threads")
@@ -152,6 +156,10 @@ def machine() -> dict[str, Any]:
         "gpus": gpus,
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),
-        "versions": {name: packages[name] for name in sorted(packages) if name in wanted or name.startswith("cupy")},
+        "versions": {
+            name: packages[name]
+            for name in sorted(packages)
+            if name in wanted or name.startswith("cupy")
+        },
         "blas": [{key: info.get(key) for key in details} for info in blas.libraries().info()],
     }

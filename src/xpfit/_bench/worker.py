@@ -23,7 +23,13 @@ def main() -> None:
     for case, reference in job["cases"]:
         try:
             be = backend_named(job["backend"], job["device"])
-            row = _run(be, CONTENDERS[job["solver"]], problem.Case(*case), problem.Reference(*reference), job)
+            row = _run(
+                be,
+                CONTENDERS[job["solver"]],
+                problem.Case(*case),
+                problem.Reference(*reference),
+                job,
+            )
         except Exception as error:  # whatever a peer raises is its result
             row = {"skipped": (str(error).strip() or type(error).__name__).splitlines()[0]}
         print(MARK + json.dumps(row), flush=True)
@@ -44,7 +50,10 @@ def _run(
     if contender.task != "yardstick":
         theta = np.r_[float(intercept), be.to_numpy(coef)]
         error = problem.error(theta, getattr(reference, contender.task), X)
-        row |= {"error": error if math.isfinite(error) else None, "wrong": not error <= _TOLERANCE[case.dtype]}
+        row |= {
+            "error": error if math.isfinite(error) else None,
+            "wrong": not error <= _TOLERANCE[case.dtype],
+        }
     return row
 
 

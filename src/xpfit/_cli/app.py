@@ -43,18 +43,32 @@ Missing = Annotated[list[str] | None, _reading("A word that marks a gap, such as
 def fit(
     file: File,
     target: Annotated[str, Option(help="The column to predict: its name, or its position from 1.")],
-    columns: Annotated[list[str] | None, Option("--columns", "--features", help="The features, with commas between; by default all the rest.")] = None,
+    columns: Annotated[
+        list[str] | None,
+        Option(
+            "--columns",
+            "--features",
+            help="The features, with commas between; by default all the rest.",
+        ),
+    ] = None,
     drop: Annotated[list[str] | None, Option(help="Columns to leave out.")] = None,
     categorical: Annotated[list[str] | None, Option(help="Columns to read as categories.")] = None,
     degree: Annotated[int, Option(min=1, help="Fit a polynomial in the numeric columns.")] = 1,
     intercept: bool = True,
     ridge: Annotated[float, Option(min=0, help="The penalty on the coefficients.")] = 0.0,
-    solver: Annotated[str | None, Option(help="normal_equation, or gradient_descent, which a rate or epochs imply.")] = None,
-    learning_rate: Annotated[float | None, Option(help="The textbook's step, on z-scored columns.")] = None,
+    solver: Annotated[
+        str | None,
+        Option(help="normal_equation, or gradient_descent, which a rate or epochs imply."),
+    ] = None,
+    learning_rate: Annotated[
+        float | None, Option(help="The textbook's step, on z-scored columns.")
+    ] = None,
     epochs: Annotated[int | None, Option(min=0, help="The most updates to make.")] = None,
     backend: Annotated[str | None, Option(help="numpy, torch, jax or cupy.")] = None,
     device: Annotated[str, Option(help="Such as cuda.")] = "cpu",
-    test: Annotated[float, Option(help="The share of rows to hold out and score, such as 0.3.")] = 0.0,
+    test: Annotated[
+        float, Option(help="The share of rows to hold out and score, such as 0.3.")
+    ] = 0.0,
     seed: Annotated[int, Option(min=0, help="Picks the rows that are held out.")] = 0,
     save: Annotated[Path | None, Option(help="Write the model here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw the fit here: .png, .svg or .pdf.")] = None,
@@ -70,7 +84,9 @@ def fit(
     """Fit a file and print the summary."""
     if not 0 <= test < 1:
         raise ValueError(f"--test must be a share from 0 up to 1, not {test}")
-    dialect = Dialect(encoding, delimiter, header_row, sheet, decimal_comma, strip, tuple(missing or ()))
+    dialect = Dialect(
+        encoding, delimiter, header_row, sheet, decimal_comma, strip, tuple(missing or ())
+    )
     solve = _solver(solver, learning_rate, epochs, ridge=ridge, intercept=intercept)
     be = backend_named(backend or ("numpy" if device == "cpu" else "torch"), device)
     _check_outputs([file], [save, plot], picture=plot)
@@ -78,7 +94,9 @@ def fit(
         warnings.simplefilter("always")
         model, picture = (path and outputs.enter_context(replacing(path)) for path in (save, plot))
         with opened(file, dialect) as table:
-            recipe, parser = chooser.choose(table, target, columns or (), drop or (), categorical or (), degree)
+            recipe, parser = chooser.choose(
+                table, target, columns or (), drop or (), categorical or (), degree
+            )
             outcome = fitting.fit_table(parser, recipe, solve, be, test, seed, plot is not None)
         if picture:
             fitting.draw(outcome, recipe, picture)
@@ -89,11 +107,15 @@ def fit(
         print(json.dumps(fitting.as_json(outcome, notes), indent=2))
         return
     if outcome.test:
-        notes.insert(0, "On {rows:,} held-out rows: R² {r2:.4g}, RMSE {rmse:.4g}.".format(**outcome.test))
+        notes.insert(
+            0, "On {rows:,} held-out rows: R² {r2:.4g}, RMSE {rmse:.4g}.".format(**outcome.test)
+        )
     print(outcome.summary, *[""] * bool(notes), *map(printable, notes), sep="\n")
 
 
-def _solver(name: str | None, rate: float | None, epochs: int | None, **shared: Any) -> Callable[..., Any]:
+def _solver(
+    name: str | None, rate: float | None, epochs: int | None, **shared: Any
+) -> Callable[..., Any]:
     steps = {key: x for key, x in (("learning_rate", rate), ("epochs", epochs)) if x is not None}
     name = (name or ("descent" if steps else "normal")).replace("-", "_")
     if name in ("gradient_descent", "descent"):
@@ -113,7 +135,9 @@ def _worth_noting(caught: Sequence[warnings.WarningMessage]) -> list[str]:
     return notes
 
 
-def _check_outputs(inputs: Sequence[Path], outputs: Sequence[Path | None], picture: Path | None = None) -> None:
+def _check_outputs(
+    inputs: Sequence[Path], outputs: Sequence[Path | None], picture: Path | None = None
+) -> None:
     taken = [path.resolve() for path in inputs]
     for path in filter(None, outputs):
         if path.resolve() in taken:
@@ -127,7 +151,9 @@ def _check_outputs(inputs: Sequence[Path], outputs: Sequence[Path | None], pictu
 def predict(
     model: Annotated[Path, Argument(help="What fit --save wrote.")],
     file: File,
-    output: Annotated[Path | None, Option("--output", "-o", help="By default, standard output.")] = None,
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="By default, standard output.")
+    ] = None,
     encoding: Encoding = "utf-8",
     delimiter: Delimiter = None,
     header_row: HeaderRow = None,
@@ -137,16 +163,22 @@ def predict(
     missing: Missing = None,
 ) -> None:
     """Write a saved model's prediction for each row of a file, as CSV."""
-    dialect = Dialect(encoding, delimiter, header_row, sheet, decimal_comma, strip, tuple(missing or ()))
+    dialect = Dialect(
+        encoding, delimiter, header_row, sheet, decimal_comma, strip, tuple(missing or ())
+    )
     _check_outputs([model, file], [output])
     loaded = storage.load_with_recipe(model)
     with contextlib.ExitStack() as stack:
         out = sys.stdout
         if output:
-            out = stack.enter_context(stack.enter_context(replacing(output)).open("w", encoding="utf-8"))
+            out = stack.enter_context(
+                stack.enter_context(replacing(output)).open("w", encoding="utf-8")
+            )
         table = stack.enter_context(opened(file, dialect))
         gaps = predicting.predict_table(*loaded, table, out)
-    for note in table.notes + [f"{gaps:,} rows have missing cells, and so no prediction."] * bool(gaps):
+    for note in table.notes + [f"{gaps:,} rows have missing cells, and so no prediction."] * bool(
+        gaps
+    ):
         print(printable(note), file=sys.stderr)
 
 
@@ -159,7 +191,7 @@ def bench(
     devices: Annotated[str, Option(help="Such as cpu,cuda; by default those present.")] = "",
     solvers: Annotated[str, Option(help="Such as normal_equation,lstsq; by default all.")] = "",
     condition: Annotated[float, Option(help="Of the columns.")] = 1.0,
-    epochs: Annotated[int, Option(help="For the solvers that run a fixed number.")] = 50,
+    epochs: Annotated[int, Option(help="For the solvers that run a fixed number.")] = 20,
     json_file: Annotated[Path | None, Option("--json", help="Write the results here.")] = None,
     plot: Annotated[Path | None, Option(help="Draw time against m and n here.")] = None,
 ) -> None:
@@ -168,8 +200,12 @@ def bench(
     lists = {"dtypes": dtypes, "backends": backends, "devices": devices, "solvers": solvers}
     names: Any = {key: text.replace(" ", "").split(",") for key, text in lists.items() if text}
     with contextlib.ExitStack() as outputs:
-        data, picture = (path and outputs.enter_context(replacing(path)) for path in (json_file, plot))
-        results = xpfit.bench(_sizes(m, "--m"), _sizes(n, "--n"), **names, condition=condition, epochs=epochs)
+        data, picture = (
+            path and outputs.enter_context(replacing(path)) for path in (json_file, plot)
+        )
+        results = xpfit.bench(
+            _sizes(m, "--m"), _sizes(n, "--n"), **names, condition=condition, epochs=epochs
+        )
         print(results)
         if data:
             results.save(data)

@@ -1,6 +1,7 @@
 """Decides what each column is: numbers, categories, or nothing to fit."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from xpfit._cli import cells
@@ -35,12 +36,19 @@ def place(table: Table, wanted: str) -> int:
 
 def places(table: Table, options: Sequence[str]) -> list[int]:
     """The columns of an option that may be repeated, or hold a list with commas."""
-    wanted = [x for option in options for x in ([option] if option in table.names else option.split(","))]
+    wanted = [
+        x for option in options for x in ([option] if option in table.names else option.split(","))
+    ]
     return list(dict.fromkeys(place(table, one) for one in wanted))
 
 
 def choose(
-    table: Table, target: str, features: Sequence[str], drop: Sequence[str], categorical: Sequence[str], degree: int
+    table: Table,
+    target: str,
+    features: Sequence[str],
+    drop: Sequence[str],
+    categorical: Sequence[str],
+    degree: int,
 ) -> tuple[Recipe, Parser]:
     """The recipe for a fit, and the parser of its features and then its target."""
     sample, names, aim = table.sample(), table.names, place(table, target)
@@ -49,14 +57,20 @@ def choose(
         raise ValueError(f"column {names[aim]!r} cannot be both the target and a feature")
     parser = Parser(table, sample)
     if _kind(parser, aim, sample[aim]) != "numbers":
-        raise ValueError(f"the target {names[aim]!r} must hold numbers, but holds {listed([*dict.fromkeys(sample[aim])], 3)}")
+        raise ValueError(
+            f"the target {names[aim]!r} must hold numbers, but holds {listed([*dict.fromkeys(sample[aim])], 3)}"
+        )
     columns = []
     for j in (j for j in asked or range(table.width) if j != aim and j not in dropped):
         kind = "categories" if j in forced else _kind(parser, j, sample[j], asked=bool(asked))
         if kind in ("numbers", "categories"):
             columns.append(Column(names[j], j, None if kind == "numbers" else ()))
         elif asked:
-            cure = "" if kind == "nothing" else f"; --categorical {names[j]!r} would make indicators of them"
+            cure = (
+                ""
+                if kind == "nothing"
+                else f"; --categorical {names[j]!r} would make indicators of them"
+            )
             raise ValueError(f"column {names[j]!r} holds {kind}, which cannot be fitted{cure}")
         elif kind != "nothing" or (table.header and table.header[j]):
             table.notes.append(f"Column {names[j]!r} is left out: it holds {kind}.")
@@ -81,7 +95,11 @@ def _kind(parser: Parser, j: int, sample: Sequence[str], *, asked: bool = True) 
     if not asked and (name == "" or (name and counts_rows and _INDEX.fullmatch(name))):
         return "row labels" if j == 0 or name else "values under no name"
     figures = sum(map(cells.is_figure, map(parser.stripped, distinct)))
-    if j in table.typed or 2 * figures >= len(distinct) or 2 * sum(map(cells.is_figure, present)) > len(present):
+    if (
+        j in table.typed
+        or 2 * figures >= len(distinct)
+        or 2 * sum(map(cells.is_figure, present)) > len(present)
+    ):
         return "numbers"  # the parser will name any cell that is not one
     if 2 * sum(bool(cells.DATE.fullmatch(cell)) for cell in distinct) > len(distinct):
         return "dates or times"
@@ -94,17 +112,43 @@ def _kind(parser: Parser, j: int, sample: Sequence[str], *, asked: bool = True) 
 _MEASURE = re.compile(r"[+-]?\d[\d.,]* ?[^\W\d]{1,4}")  # a number with its unit
 
 
-def _with_levels(parser: Parser, columns: list[Column], target: Column, forced: Sequence[int]) -> list[Column]:
+def _with_levels(
+    parser: Parser, columns: list[Column], target: Column, forced: Sequence[int]
+) -> list[Column]:
     """Read the categories that occur in complete rows. This takes a pass of its own."""
     text = [column for column in columns if column.levels is not None]
     limits = [MOST_IF_ASKED if column.place in forced else MOST_CATEGORIES for column in text]
-    found = dict(zip(text, parser.levels(text, limits, [*columns, target]), strict=True)) if text else {}
+    found = (
+        dict(zip(text, parser.levels(text, limits, [*columns, target]), strict=True))
+        if text
+        else {}
+    )
     for (column, levels), limit in zip(found.items(), limits, strict=True):
-        if len(levels) > limit or (column.place not in forced and 2 * sum(map(cells.is_figure, levels)) > len(levels)):
+        if len(levels) > limit or (
+            column.place not in forced and 2 * sum(map(cells.is_figure, levels)) > len(levels)
+        ):
             raise ValueError(
                 f"column {column.name!r} has over {limit} categories, or turns to numbers further "
                 "down. Leave it out with --drop, or insist with --categorical"
             )
+        if column.place not in forced:
+            _refuse_near_twins(column, levels)
         if len(levels) == 1:
-            parser.table.notes.append(f"Column {column.name!r} has one category, so it adds nothing.")
-    return [column._replace(levels=tuple(sorted(found[column]))) if column in found else column for column in columns]
+            parser.table.notes.append(
+                f"Column {column.name!r} has one category, so it adds nothing."
+            )
+    return [
+        column._replace(levels=tuple(sorted(found[column]))) if column in found else column
+        for column in columns
+    ]
+
+
+def _refuse_near_twins(column: Column, levels: Sequence[str]) -> None:
+    seen: dict[str, str] = {}
+    for level in sorted(levels):
+        plain = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
+        if seen.setdefault(plain, level) != level:
+            raise ValueError(
+                f"column {column.name!r} has both {seen[plain]!r} and {level!r}. Spell them alike, "
+                f"or if they do differ, pass --categorical {column.name!r}"
+            )

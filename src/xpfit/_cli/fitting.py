@@ -75,11 +75,25 @@ class _Collector:
 
 
 def fit_table(
-    parser: Parser, recipe: Recipe, solve: Callable[..., Fit], backend: Backend, share: float, seed: int, draws: bool
+    parser: Parser,
+    recipe: Recipe,
+    solve: Callable[..., Fit],
+    backend: Backend,
+    share: float,
+    seed: int,
+    draws: bool,
 ) -> Outcome:
     names, notes = recipe.names(), parser.table.notes
-    collector = _Collector(recipe, backend, share, np.random.default_rng(seed), np.random.default_rng(0) if draws else None)
-    batches = collector.training(parser.batches([*recipe.features, recipe.target], len(names), fitting=True))
+    collector = _Collector(
+        recipe,
+        backend,
+        share,
+        np.random.default_rng(seed),
+        np.random.default_rng(0) if draws else None,
+    )
+    batches = collector.training(
+        parser.batches([*recipe.features, recipe.target], len(names), fitting=True)
+    )
     first = list(itertools.islice(batches, 2))
     rows: tuple[Any, ...] = first[0] if first else ()
     if len(first) > 1:  # a single batch stays in memory, where it can be refined to the last digit

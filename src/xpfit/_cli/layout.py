@@ -36,10 +36,19 @@ def find(records: Sequence[Record], header_row: int | None, missing: Sequence[st
         return Layout(_fitted(records[header_row - 1], width) if header_row else None, start, width)
     headers = [(place, r) for place, r in above if not numeric or _names_columns(r, numeric, width)]
     if len(headers) > 1 and width > 1:
-        shown = " and ".join(f"row {place + 1} ({', '.join(filter(None, r))[:40]})" for place, r in headers[-2:])
-        raise ValueError(f"the header has several rows: {shown}. Pick one with --header-row {headers[-2][0] + 1}")
-    if not headers and below[0][1] in ([*map(str, range(width))], ["", *map(str, range(width - 1))]):
-        raise ValueError("row 1 may be data or the columns' numbers. Say which: --header-row 1, or 0 for no header")
+        shown = " and ".join(
+            f"row {place + 1} ({', '.join(filter(None, r))[:40]})" for place, r in headers[-2:]
+        )
+        raise ValueError(
+            f"the header has several rows: {shown}. Pick one with --header-row {headers[-2][0] + 1}"
+        )
+    if not headers and below[0][1] in (
+        [*map(str, range(width))],
+        ["", *map(str, range(width - 1))],
+    ):
+        raise ValueError(
+            "row 1 may be data or the columns' numbers. Say which: --header-row 1, or 0 for no header"
+        )
     return Layout(_fitted(headers[-1][1], width) if headers else None, start, width)
 
 
@@ -50,7 +59,11 @@ def _mostly_figures(cells: Sequence[str]) -> bool:
 
 def _refuse_aligned_spaces(records: Sequence[Record], numeric: Sequence[int]) -> None:
     counts = [sum(bool(NUMBER.fullmatch(word)) for word in record[0].split()) for record in records]
-    if len(numeric) < 2 and len(records[0]) <= 2 and 2 * sum(count > 1 for count in counts) > len(counts):
+    if (
+        len(numeric) < 2
+        and len(records[0]) <= 2
+        and 2 * sum(count > 1 for count in counts) > len(counts)
+    ):
         raise ValueError("the columns seem to be aligned with spaces. Pass --delimiter space")
 
 
@@ -62,21 +75,42 @@ def _above_data(
     def is_data(record: Record) -> bool:
         cells = [record[j] for j in numeric if j < len(record) and record[j] not in missing]
         figures = sum(map(is_figure, cells))
-        return len(record) >= width and (figures > 0 or not numeric) and 2 * figures > len(cells) - (not numeric)
+        return (
+            len(record) >= width
+            and (figures > 0 or not numeric)
+            and 2 * figures > len(cells) - (not numeric)
+        )
 
     first = next((i for i, (_, record) in enumerate(records) if is_data(record)), len(records))
-    named = [i for i, (_, record) in enumerate(records[:first]) if _names_columns(record, numeric, width, missing)]
+    named = [
+        i
+        for i, (_, record) in enumerate(records[:first])
+        if _names_columns(record, numeric, width, missing)
+    ]
     if named:  # what follows the last header is data, however little it holds
         return list(records[: named[-1] + 1])
-    titles = [i for i, (_, record) in enumerate(records[:first]) if record[0] not in missing and not is_figure(record[0]) and not any(record[1:])]
+    titles = [
+        i
+        for i, (_, record) in enumerate(records[:first])
+        if record[0] not in missing and not is_figure(record[0]) and not any(record[1:])
+    ]
     return list(records[: titles[-1] + 1]) if titles else []
 
 
-def _names_columns(record: Record, numeric: Sequence[int], width: int, missing: set[str] | None = None) -> bool:
-    words = [cell for j, cell in enumerate(record) if j in numeric and cell not in (missing or MISSING)]
+def _names_columns(
+    record: Record, numeric: Sequence[int], width: int, missing: set[str] | None = None
+) -> bool:
+    words = [
+        cell for j, cell in enumerate(record) if j in numeric and cell not in (missing or MISSING)
+    ]
     words = [cell for cell in words if not is_figure(cell) and not DATE.fullmatch(cell)]
     is_title = width > 1 and sum(map(bool, record)) == 1 and bool(record[0])
-    return not is_title and len(record) >= width - 1 and 2 * len(words) >= len(numeric) > 0 and len(words) > (len(numeric) > 1)
+    return (
+        not is_title
+        and len(record) >= width - 1
+        and 2 * len(words) >= len(numeric) > 0
+        and len(words) > (len(numeric) > 1)
+    )
 
 
 def _fitted(header: Record, width: int) -> Record:

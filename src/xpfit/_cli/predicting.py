@@ -17,7 +17,9 @@ def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO) -> int:
     if fit.coef.ndim > 1 + several:
         raise ValueError("the model holds a stack of fits; the command line takes a single one")
     recipe = Recipe.from_json(saved) if saved else _plain_recipe(fit)
-    batches = Parser(table, table.sample()).batches(_located(recipe, table), len(fit.coef), fitting=False)
+    batches = Parser(table, table.sample()).batches(
+        _located(recipe, table), len(fit.coef), fitting=False
+    )
     targets = range(1, fit.coef.shape[1] + 1) if several else None
     heading, gaps = ",".join(f"prediction{j}" for j in targets or [""]) + "\n", 0
     for values in batches:
@@ -44,7 +46,9 @@ def _located(recipe: Recipe, table: Table) -> list[Column]:
     if recipe.has_header:
         if absent := [column.name for column in features if column.name not in names]:
             has = f"it has {listed(names)}" if table.header else "no header was found"
-            raise ValueError(f"the file lacks the columns {listed(absent)} that the model needs; {has}")
+            raise ValueError(
+                f"the file lacks the columns {listed(absent)} that the model needs; {has}"
+            )
         if twice := [column.name for column in features if names.count(column.name) > 1]:
             raise ValueError(f"several columns are named {twice[0]!r}")
         return [column._replace(place=names.index(column.name)) for column in features]

@@ -27,16 +27,24 @@ class Recipe(NamedTuple):
     def names(self) -> list[str]:
         """The numeric columns and their products come first, then the indicators."""
         numeric = [column.name for column in self.features if column.levels is None]
-        if (count := math.comb(len(numeric) + self.degree, self.degree) - 1) > max(_MOST_TERMS, len(numeric)):
-            raise ValueError(f"--degree {self.degree} makes {count:,} terms; the limit is {_MOST_TERMS:,}")
+        if (count := math.comb(len(numeric) + self.degree, self.degree) - 1) > max(
+            _MOST_TERMS, len(numeric)
+        ):
+            raise ValueError(
+                f"--degree {self.degree} makes {count:,} terms; the limit is {_MOST_TERMS:,}"
+            )
         terms = [term_name(numeric, term) for term in monomials(len(numeric), self.degree)]
-        return terms + [f"{c.name}={level}" for c in self.features for level in (c.levels or ())[1:]]
+        return terms + [
+            f"{c.name}={level}" for c in self.features for level in (c.levels or ())[1:]
+        ]
 
     def expand(self, values: Array) -> Array:
         """From a value per feature, in which a category is its number, to the columns of a fit."""
         is_number = [column.levels is None for column in self.features]
         numeric = values if all(is_number) else values[:, is_number]
-        parts = [polynomial(numeric, self.degree) if self.degree > 1 and any(is_number) else numeric]
+        parts = [
+            polynomial(numeric, self.degree) if self.degree > 1 and any(is_number) else numeric
+        ]
         for j, column in enumerate(self.features):
             if column.levels:
                 parts.append(values[:, j : j + 1] == np.arange(1, len(column.levels)))

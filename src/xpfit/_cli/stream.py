@@ -18,7 +18,9 @@ _BATCH_CELLS = 1_000_000
 
 def missing_words(dialect: Dialect, *, text: bool) -> tuple[str, ...]:
     """Among categories, NA may be a name, so there the user's words replace the usual ones."""
-    return ("", *dialect.missing) if text and dialect.missing else (*cells.MISSING, *dialect.missing)
+    return (
+        ("", *dialect.missing) if text and dialect.missing else (*cells.MISSING, *dialect.missing)
+    )
 
 
 class Parser:
@@ -31,18 +33,31 @@ class Parser:
     def first_values(self, j: int) -> list[str]:
         """For a column that begins with nothing but gaps."""
         cell = f"trim(c{j}::VARCHAR)"
-        return [value for (value,) in self.table.query(cell, f"WHERE NOT {self._absent(j, False)} LIMIT 1000")]
+        return [
+            value
+            for (value,) in self.table.query(cell, f"WHERE NOT {self._absent(j, False)} LIMIT 1000")
+        ]
 
-    def levels(self, text: Sequence[Column], limits: Sequence[int], used: Sequence[Column]) -> list[list[str]]:
+    def levels(
+        self, text: Sequence[Column], limits: Sequence[int], used: Sequence[Column]
+    ) -> list[list[str]]:
         """The categories of each column, or more than its limit of them."""
-        tops = (f"approx_top_k(trim(c{c.place}::VARCHAR), {limit + 1})" for c, limit in zip(text, limits, strict=True))
+        tops = (
+            f"approx_top_k({_label(c)}, {limit + 1})" for c, limit in zip(text, limits, strict=True)
+        )
         complete = " AND ".join(f"NOT {self._absent(c.place, c.levels is not None)}" for c in used)
-        return [levels or [] for levels in self.table.query(", ".join(tops), f"WHERE {complete}")[0]]
+        return [
+            levels or [] for levels in self.table.query(", ".join(tops), f"WHERE {complete}")[0]
+        ]
 
     def batches(self, columns: Sequence[Column], width: int, *, fitting: bool) -> Iterator[Array]:
         """The rows that are not empty, as many at a time as suit a fit of ``width`` columns."""
         table, done = self.table, 0
-        empty = "0" if table.typed or table.width == 1 else f"coalesce({', '.join(f'c{j}::VARCHAR' for j in range(table.width))}) IS NULL"
+        empty = (
+            "0"
+            if table.typed or table.width == 1
+            else f"coalesce({', '.join(f'c{j}::VARCHAR' for j in range(table.width))}) IS NULL"
+        )
         select = ", ".join([*map(self._value, columns), f"({empty})::DOUBLE"])
         relation = table.connection.sql(f"SELECT {select} FROM {table.source}")
         for batch in relation.to_arrow_reader(max(_BATCH_CELLS // width, 1024)):
@@ -50,7 +65,9 @@ class Parser:
             values, bad = block[:, :-1], np.isinf(block[:, :-1])
             if bad.any():
                 if fitting:  # a category that occurs only in incomplete rows has no indicator
-                    bad &= ~np.outer(np.isnan(values).any(axis=1), [c.levels is not None for c in columns])
+                    bad &= ~np.outer(
+                        np.isnan(values).any(axis=1), [c.levels is not None for c in columns]
+                    )
                 for row, j in np.argwhere(bad)[:1]:
                     self._refuse(columns[j], done + int(row))
             done += len(values)
@@ -68,7 +85,7 @@ class Parser:
         absent = self._absent(j, column.levels is not None)
         if column.levels is not None:
             levels = ", ".join(map(literal, column.levels))
-            found = f"list_position([{levels}]::VARCHAR[], trim(c{j}::VARCHAR)) - 1"
+            found = f"list_position([{levels}]::VARCHAR[], {_label(column)}) - 1"
             return f"if({absent}, 'nan'::DOUBLE, coalesce({found}, 'inf'::DOUBLE))"
         number = f"try_cast({self._cleaned(column)} AS DOUBLE)"
         if dialect.missing:  # which may be numbers, such as -999
@@ -98,9 +115,17 @@ class Parser:
         ((cell,),) = cursor.execute(query).fetchall()
         where = f"column {column.name!r} has {cell[:40]!r} in row {table.rows_above + row + 1}"
         if column.levels is not None:
-            raise ValueError(f"{where}, a category that the fit has not seen; it knows {listed(column.levels, 8)}")
-        first = "; if that row is the header, --header-row says so" * (row == 0 and not table.header)
+            raise ValueError(
+                f"{where}, a category that the fit has not seen; it knows {listed(column.levels, 8)}"
+            )
+        first = "; if that row is the header, --header-row says so" * (
+            row == 0 and not table.header
+        )
         raise ValueError(f"{where}, {_cause(cell, table.dialect)}{first}")
+
+
+def _label(column: Column) -> str:
+    return f"nfc_normalize(trim(c{column.place}::VARCHAR))"
 
 
 def _cause(cell: str, dialect: Dialect) -> str:
@@ -112,7 +137,9 @@ def _cause(cell: str, dialect: Dialect) -> str:
         unit = f" if {signs!r} is a unit, --strip {signs!r};" if cell[0].isdigit() and signs else ""
         return f"which is no number. If it marks a gap, pass --missing {cell[:40]!r};{unit} if the column holds categories, --categorical"
     if signs:
-        return f"a number with a currency sign or other mark. Pass --strip {signs + dialect.strip!r}"
+        return (
+            f"a number with a currency sign or other mark. Pass --strip {signs + dialect.strip!r}"
+        )
     if dialect.decimal_comma or re.search(r"\..*[.,]", cell):
         return "a number with points. If they group thousands, pass --decimal-comma --strip ."
     return "a number with a comma. For a decimal comma pass --decimal-comma; if it groups thousands, --strip ,"
@@ -120,4 +147,6 @@ def _cause(cell: str, dialect: Dialect) -> str:
 
 def _show_progress(rows: int, *, finished: bool) -> None:
     if sys.stderr.isatty():  # the cursor goes back, so that whatever comes next overwrites it
-        print("\x1b[K" if finished else f"{rows:,} rows read", end="\r", file=sys.stderr, flush=True)
+        print(
+            "\x1b[K" if finished else f"{rows:,} rows read", end="\r", file=sys.stderr, flush=True
+        )

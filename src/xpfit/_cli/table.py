@@ -108,7 +108,11 @@ def _parquet(connection: Any, path: Path, dialect: Dialect, folder: Path) -> Tab
     names, kinds, *_ = zip(*connection.execute(f"DESCRIBE FROM {source}").fetchall(), strict=True)
     header = ["" if name.startswith("__index_level_") else name for name in names]
     numbers = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "FLOAT", "DOUBLE", "DECIMAL")
-    typed = frozenset(j for j, kind in enumerate(kinds) if kind.lstrip("U").startswith(numbers) and "[" not in kind)
+    typed = frozenset(
+        j
+        for j, kind in enumerate(kinds)
+        if kind.lstrip("U").startswith(numbers) and "[" not in kind
+    )
     aliases = ", ".join(f"c{j}" for j in range(len(names)))
     return Table(connection, f"{source} AS t({aliases})", header, len(names), dialect, 0, typed)
 
@@ -129,7 +133,11 @@ def _sheet(connection: Any, path: Path, dialect: Dialect, folder: Path) -> Table
     following = next(records, None)
     if following is None:
         stop = start + layout.end(head[start:], width)
-        notes += [f"Row {i + 1} ({head[i][0][:30]!r}) is below the data." for i in range(stop, len(head)) if any(head[i])]
+        notes += [
+            f"Row {i + 1} ({head[i][0][:30]!r}) is below the data."
+            for i in range(stop, len(head))
+            if any(head[i])
+        ]
         head = head[:stop]
     skip = start
     # DuckDB streams a long, plain file by itself. Any other is first written out as one.
@@ -140,7 +148,7 @@ def _sheet(connection: Any, path: Path, dialect: Dialect, folder: Path) -> Table
     source = (
         f"read_csv({_pattern(path)}, auto_detect = false, header = false, skip = {skip}, "
         f"delim = {literal(delimiter)}, quote = '\"', escape = '\"', columns = {{{columns}}}, "
-        "hive_partitioning = false)"
+        "buffer_size = 8_000_000, hive_partitioning = false)"
     )
     return Table(connection, source, header, width, dialect, start, notes=notes)
 
@@ -177,11 +185,15 @@ def _delimiter(connection: Any, path: Path, dialect: Dialect, scratch: Path) -> 
         raise UnicodeError
     scratch.write_text("".join(lines) or "\n", encoding="utf-8")
     options = "all_varchar = true, null_padding = true, strict_mode = false, parallel = false"
-    ((sniffed,),) = connection.execute(f"SELECT Delimiter FROM sniff_csv({_pattern(scratch)}, {options})").fetchall()
+    ((sniffed,),) = connection.execute(
+        f"SELECT Delimiter FROM sniff_csv({_pattern(scratch)}, {options})"
+    ).fetchall()
 
     # Decimal commas can pass for delimiters. The sign of that is cells that are no figures.
     def figures(delimiter: str) -> float:
-        cells = [cell for record in _records(lines, delimiter) if len(record) > 1 for cell in record]
+        cells = [
+            cell for record in _records(lines, delimiter) if len(record) > 1 for cell in record
+        ]
         return sum(map(is_figure, cells)) / max(len(cells), len(lines), 1)
 
     return str(max((sniffed, ";", "\t"), key=figures))
@@ -206,7 +218,7 @@ def _workbook(path: Path, sheet: str | None, notes: list[str]) -> Iterator[Recor
 
 def _rewritten(records: Iterable[Record], start: int, width: int, path: Path) -> Path:
     with path.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file)
+        writer = csv.writer(file, lineterminator="\n")
         for row, record in enumerate(records, start + 1):
             if any(record[width:]) or (any(record) and len(record) < width):
                 raise ValueError(f"row {row} has {len(record)} cells, but the others have {width}")

@@ -60,25 +60,30 @@ def _of_part(
     )
     xx = be.symmetric(panels)
     weight, xy = side[..., :1, -1:], side_x[..., :-1, :].mT if products else None
-    x_squares = xp.linalg.diagonal(xx)[..., None, :] if products else xx
+    x_squares = be.diagonal_of(xx) if products else xx
     gross = xp.concat([x_squares, side[..., 1:, :-1]], axis=-1)
-    zero = xp.zeros_like(gross)
-    found = Moments(Centre(weight, zero, zero), gross, gross, xx if products else None, xy)
+    xx = xx if products else None
     if intercept:
         sums = xp.concat([side_x[..., -1:, :], side[..., :1, :-1]], axis=-1)
-        found = _about_mean(be, found, shift, sums)
+        found = _about_mean(be, weight, shift, sums, gross, xx, xy)
+    else:
+        found = Moments(
+            Centre(weight, xp.zeros_like(gross), xp.zeros_like(gross)), gross, gross, xx, xy
+        )
     if is_double(be, dtype) or rows.X.shape[-2] <= 64:
         return found
     bias = _bias(be, xp.concat(centred(sample, shift_x, shift_y, dtype), axis=-1))
     return found._replace(gross=gross * bias)
 
 
-def _about_mean(be: Backend, found: Moments, shift: Array, sums: Array) -> Moments:
-    (weight, _, _), _, gross, xx, xy = found
+def _about_mean(
+    be: Backend, weight: Array, shift: Array, sums: Array, gross: Array, xx: Array, xy: Array
+) -> Moments:
     offset = sums / (weight + tiny(be))
     if xx is not None:
         n = xx.shape[-1]
-        xx, xy = xx - sums[..., :n].mT * offset[..., :n], xy - sums[..., :n].mT * offset[..., n:]
+        column = sums[..., :n].mT
+        xx, xy = xx - column * offset[..., :n], xy - column * offset[..., n:]
     return Moments(Centre(weight, shift, offset), be.xp.abs(gross - sums * offset), gross, xx, xy)
 
 

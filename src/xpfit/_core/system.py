@@ -72,9 +72,7 @@ def _cholesky(
     xp, n = be.xp, found.xx.shape[-1]
     # A column that is exactly constant is set aside here, at no cost.
     gram = found.xx if extra is None else found.xx + extra
-    dead = (
-        found.gross[..., :n] if extra is None else xp.linalg.diagonal(gram)[..., None, :]
-    ) + penalty == 0
+    dead = (found.gross[..., :n] if extra is None else be.diagonal_of(gram)) + penalty == 0
     filler = be.cast(dead)
     R = be.cholesky(gram + be.diagonal(filler + penalty))
     alive = 1 - filler
@@ -148,7 +146,7 @@ def _assess(
     xp = be.xp
     norms = xp.sqrt(squares + penalty)
     stretch = largest_singular_value(be, root.mT, norms)
-    condition = stretch * largest_singular_value(be, factor.R, 1 / xp.where(norms > 0, norms, 1.0))
+    condition = stretch * largest_singular_value(be, factor.R, 1 / (norms + tiny(be)))
     error = xp.zeros_like(stretch)
     if stored is not None:
         noise = rank.noise(be, factor.centre, squares, stored)
@@ -159,14 +157,18 @@ def _assess(
 
 
 def largest_singular_value(be: Backend, a: Array, scale: Array) -> Array:
-    """That of ``a * scale``, from below, by a few steps of the power method."""
-    # A small matrix can afford a second probe, and a large one needs more steps.
-    n, scale = a.shape[-1], 1.0 if scale is None else scale.mT
-    v = be.from_numpy(probes(n, 2 if n <= 32 else 1), be.wide)
-    for _ in range(2 if n <= 32 else 4):
+    """An estimate of that of ``a * scale``."""
+    xp, n = be.xp, a.shape[-1]
+    if n <= 32:  # a bound from the rows of the squared Gram matrix, good to a factor n^(1/8)
+        a = a if scale is None else a * scale
+        gram = a.mT @ a
+        sums = xp.sum(xp.abs(gram @ gram), axis=-1, keepdims=True)
+        return xp.max(sums, axis=-2, keepdims=True) ** 0.25
+    scale, v = 1.0 if scale is None else scale.mT, be.from_numpy(probes(n, 1), be.wide)
+    for _ in range(4):  # the power method
         u = a @ (scale * v)
-        v = scale * (a.mT @ (u / (be.xp.sqrt(be.squares(u)) + tiny(be))))
-    return be.xp.sqrt(be.xp.max(be.squares(v), axis=-1, keepdims=True))
+        v = scale * (a.mT @ (u / (xp.sqrt(be.squares(u)) + tiny(be))))
+    return xp.sqrt(be.squares(v))
 
 
 @functools.lru_cache(maxsize=16)

@@ -58,7 +58,7 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
         return columns if rows.weights is None else columns * roots, mean
 
     columns, size = (be.transposed(rows.X),), be.block_rows((*stack, n, m))
-    fold = functools.partial(be.fold, combine=functools.partial(add, be), arrays=columns, size=size)
+    summed = functools.partial(add, be)
 
     def products(block: Array) -> tuple[Array, ...]:
         Z, mean = centred(block)
@@ -69,20 +69,23 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
             lambda block: xp.concat([(Z := centred(block))[0] @ a, Z[1]], axis=-1), columns, size
         )
 
-    mean_squares, *panels = fold(products)
+    mean_squares, *panels = be.fold(products, summed, columns, size)
     y, y_mean = centred(rows.y.mT)
     root, condition, blur = _inverse_root(be, be.symmetric(panels), roots, ridge, intercept)
-    a = root @ (root.mT @ y.mT)
+    aims, a = targets(be, stored), root @ (root.mT @ y.mT)
     first = coefficients(a)
     coef, mean = first[..., :-1], first[..., -1:]
-    fitted = be.fold(
-        lambda block, part: (be.cross(centred(block)[0], part),),
-        functools.partial(add, be),
-        (*columns, coef),
-        size,
-    )[0]
-    step = root @ (root.mT @ (y.mT - fitted - ridge * a))
-    coef, a = coef + coefficients(step)[..., :-1], a + step
+
+    def refined(solution: tuple[Array, Array]) -> tuple[Array, Array]:
+        coef, a = solution
+        (fitted,) = be.fold(
+            lambda block, part: (be.cross(centred(block)[0], part),), summed, (*columns, coef), size
+        )
+        step = root @ (root.mT @ (y.mT - fitted - ridge * a))
+        return coef + coefficients(step)[..., :-1], a + step
+
+    error = ROUNDING * eps(be) * condition**2
+    coef, a = be.branch(error > aims.solution, refined, (coef, a))
     loss = ridge * (ridge * be.squares(a) + be.squares(coef)) / (2 * weight)
     count = xp.sum(be.cast(weights > 0), axis=-1, keepdims=True) - int(intercept)
     answer = Answer(
@@ -95,10 +98,9 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
         be.full(count.shape, Status.OK.value, xp.int32),
         None,
     )
-    aims = targets(be, stored)
     noise = 2 * eps(be, stored) * xp.sqrt(weight * mean_squares / min(m, n))
     settled = (
-        (ROUNDING * eps(be) * condition**2 <= aims.factor)
+        (error <= aims.factor)
         & (eps(be) * condition <= aims.solution)
         & (noise * blur < 0.5)
         & xp.all(
@@ -113,7 +115,7 @@ def _inverse_root(
 ) -> tuple[Array, Array, Array]:
     """The inverse of the Cholesky factor, its condition at a unit diagonal, and its norm."""
     xp = be.xp
-    diagonal = xp.linalg.diagonal(K)[..., None, :] + ridge
+    diagonal = be.diagonal_of(K) + ridge
     # Centring and rows of weight zero leave null vectors that are known, and y has no part in them.
     typical = xp.mean(diagonal, axis=-1, keepdims=True)
     K = K + be.diagonal(xp.where(roots > 0, 0.0, typical) + ridge)
@@ -121,7 +123,7 @@ def _inverse_root(
         unit = roots / xp.sqrt(be.squares(roots.mT))
         lift = 1 / xp.sum(unit * unit / xp.where(roots > 0, diagonal, 1.0), axis=-1, keepdims=True)
         K = K + (lift * unit).mT * unit
-    R, norms = be.cholesky(K), xp.sqrt(xp.linalg.diagonal(K))[..., None, :]
+    R, norms = be.cholesky(K), xp.sqrt(be.diagonal_of(K))
     root = be.invert_upper(R)
     condition = largest_singular_value(be, R, 1 / norms) * largest_singular_value(
         be, root.mT, norms
