@@ -1,0 +1,43 @@
+"""The checks. Run them with ``python run.py test``, which provides the environment."""
+
+import shutil
+import sys
+from pathlib import Path
+
+import nox
+
+ROOT = Path(__file__).parent
+nox.options.default_venv_backend = "none"
+
+
+def tool(session, *arguments):
+    session.run(sys.executable, "-m", *arguments)
+
+
+@nox.session
+def lint(session):
+    tool(session, "ruff", "check")
+    tool(session, "ruff", "format", "--check")
+    tool(session, "mypy")
+    session.run(Path(sys.executable).with_name("lint-imports"))
+
+
+@nox.session
+def docs(session):
+    tool(session, "mkdocs", "build", "--strict", "--quiet")
+
+
+@nox.session(venv_backend="venv")
+def wheel(session):
+    """Fit from the built wheel, with only the required dependencies, outside the checkout."""
+    folder = Path(session.create_tmp()).resolve()
+    shutil.rmtree(folder)
+    session.run(sys.executable, "-m", "build", "--outdir", folder, external=True, silent=True)
+    session.install(*folder.glob("*.whl"))
+    with session.chdir(folder):
+        session.run("python", "-I", shutil.copy(ROOT / "examples/houses.py", folder))
+
+
+@nox.session
+def tests(session):
+    tool(session, "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *session.posargs)
