@@ -22,8 +22,19 @@ def environment(name, extra, groups=()):
     if not stamp.exists() or stamp.read_text("utf-8") != f"{ROOT}\n{project}":
         print(f"Installing into {folder}", file=sys.stderr)
         venv.create(folder, with_pip=True)
-        tools = [tool for group in groups for tool in tomllib.loads(project)["dependency-groups"][group]]
-        install = [python, "-m", "pip", "install", "--quiet", "--editable", f"{ROOT}[{extra}]", *tools]
+        tools = [
+            tool for group in groups for tool in tomllib.loads(project)["dependency-groups"][group]
+        ]
+        install = [
+            python,
+            "-m",
+            "pip",
+            "install",
+            "--quiet",
+            "--editable",
+            f"{ROOT}[{extra}]",
+            *tools,
+        ]
         if subprocess.call(install, stdout=sys.stderr):
             sys.exit("The installation failed.")
         stamp.write_text(f"{ROOT}\n{project}", "utf-8")
@@ -36,7 +47,9 @@ def main(task=None, *arguments):
     if task == "xpfit":
         return subprocess.call([environment("cli", "cli"), "-m", "xpfit", *arguments])
     if task == "test":
-        return subprocess.call([environment("dev", "all", ["dev"]), "-m", "nox", *arguments], cwd=ROOT)
+        return subprocess.call(
+            [environment("dev", "all", ["dev"]), "-m", "nox", *arguments], cwd=ROOT
+        )
     return __doc__
 
 

@@ -19,7 +19,10 @@ DATA = Path(os.environ["XPFIT_REFERENCE_DATA"]) / "strd"
 
 def ours(X, y, intercept):
     """The results on each backend. The worst of them is reported."""
-    fits = [xpfit.normal_equation(to(X), to(y), intercept=intercept) for to in (np.asarray, torch.asarray, jax.numpy.asarray)]
+    fits = [
+        xpfit.normal_equation(to(X), to(y), intercept=intercept)
+        for to in (np.asarray, torch.asarray, jax.numpy.asarray)
+    ]
     return [np.r_[float(fit.intercept), np.asarray(fit.coef)][not intercept :] for fit in fits]
 
 
@@ -38,7 +41,9 @@ SOLVERS = {
     "statsmodels": with_ones(lambda A, y: sm.OLS(y, A).fit().params),
     "NumPy": with_ones(lambda A, y: np.linalg.lstsq(A, y)[0]),
     "PyTorch": with_ones(lambda A, y: torch.linalg.lstsq(torch.asarray(A), torch.asarray(y))[0]),
-    "PyTorch, gels": with_ones(lambda A, y: torch.linalg.lstsq(torch.asarray(A), torch.asarray(y), driver="gels")[0]),
+    "PyTorch, gels": with_ones(
+        lambda A, y: torch.linalg.lstsq(torch.asarray(A), torch.asarray(y), driver="gels")[0]
+    ),
     "JAX": with_ones(lambda A, y: jax.numpy.linalg.lstsq(A, y)[0]),
 }
 
@@ -47,8 +52,14 @@ def digits(name, certified):
     table = np.loadtxt(DATA / f"{name}.csv", delimiter=",", skiprows=1)
     X, y, truth = table[:, 1:].copy(), table[:, 0].copy(), np.array(certified["coef"], float)
     X = X ** np.arange(1, certified["degree"] + 1) if certified["degree"] else X
-    errors = {label: np.abs(solve(X, y, certified["intercept"]) / truth - 1).max() for label, solve in SOLVERS.items()}
-    return {label: round(float(-np.log10(np.clip(error, 1e-15, 1))), 1) + 0.0 for label, error in errors.items()}
+    errors = {
+        label: np.abs(solve(X, y, certified["intercept"]) / truth - 1).max()
+        for label, solve in SOLVERS.items()
+    }
+    return {
+        label: round(float(-np.log10(np.clip(error, 1e-15, 1))), 1) + 0.0
+        for label, error in errors.items()
+    }
 
 
 if __name__ == "__main__":

@@ -25,7 +25,10 @@ def pick(part, backend, solver, **wanted):
 
 def ratios(ours, *peers):
     """The fastest peer's time over ours, at each size."""
-    return [min(row["median"] for row in others) / own["median"] for own, *others in zip(ours, *peers, strict=True)]
+    return [
+        min(row["median"] for row in others) / own["median"]
+        for own, *others in zip(ours, *peers, strict=True)
+    ]
 
 
 def figure(value):
@@ -53,7 +56,10 @@ def targets():
         ("PyTorch, against `lstsq` with gels", ratios(ours["torch"], peers[4]), 5),
         ("JAX, against jitted `lstsq`", ratios(ours["jax"], peers[5]), 10),
     ]
-    rows = [[label, f"{target}×", times(geometric_mean(found), target)] for label, found, target in lines]
+    rows = [
+        [label, f"{target}×", times(geometric_mean(found), target)]
+        for label, found, target in lines
+    ]
     return table(["", "Target", "Measured"], rows)
 
 
@@ -61,16 +67,24 @@ def by_backend():
     def hard(condition, dtype):
         def of(backend):
             only = {"condition": condition, "dtype": dtype}
-            return ratios(pick("correlated", backend, "normal_equation", **only), pick("correlated", "torch", "lstsq", **only))
+            return ratios(
+                pick("correlated", backend, "normal_equation", **only),
+                pick("correlated", "torch", "lstsq", **only),
+            )
 
         return of
 
     def loops(part):
-        return lambda b: ratios(pick(part, b, "gradient_descent_epochs"), pick(part, b, "textbook_epochs"))
+        return lambda b: ratios(
+            pick(part, b, "gradient_descent_epochs"), pick(part, b, "textbook_epochs")
+        )
 
     def one_size(backend):
         only = {"n": 50, "dtype": "float64"}
-        return ratios(pick("plain", backend, "normal_equation", **only), pick("plain", backend, "lstsq", **only))
+        return ratios(
+            pick("plain", backend, "normal_equation", **only),
+            pick("plain", backend, "lstsq", **only),
+        )
 
     lines = [
         ("1,000,000×50 in float64, against the library's `lstsq`", one_size, 5),
@@ -78,11 +92,21 @@ def by_backend():
         ("Condition 1e3 in float32, against gels", hard(1e3, "float32"), 3),
         ("Condition 1e7 in float64, against gels", hard(1e7, "float64"), 1),
         ("500 epochs at 1,000,000×50, against the textbook loop", loops("epochs-500"), 100),
-        ("5 epochs, the worse of 1,000,000×50 and 20,000×1,500", lambda b: [min(loops("epochs-5")(b))], 1 / 1.2),
+        (
+            "5 epochs, the worse of 1,000,000×50 and 20,000×1,500",
+            lambda b: [min(loops("epochs-5")(b))],
+            1 / 1.2,
+        ),
         ("100 epochs at 1,000×20,000", loops("epochs-wide"), 1 / 1.2),
     ]
-    rows = [[label, times(target), *(times(geometric_mean(of(b)), target) for b in NAMES)] for label, of, target in lines]
-    first = [max(row["first"] - row["median"] for row in pick("plain", "jax", name)) for name in ("normal_equation", "gradient_descent")]
+    rows = [
+        [label, times(target), *(times(geometric_mean(of(b)), target) for b in NAMES)]
+        for label, of, target in lines
+    ]
+    first = [
+        max(row["first"] - row["median"] for row in pick("plain", "jax", name))
+        for name in ("normal_equation", "gradient_descent")
+    ]
     return table(["", "Target", *NAMES.values()], rows) + (
         f"\n\nCompiling adds at most {first[0]:.1f} s to JAX's first `normal_equation` of a shape on this grid, "
         f"and {first[1]:.1f} s to its first `gradient_descent`."
@@ -95,10 +119,22 @@ def grid(dtype):
     for backend, solver in dict.fromkeys((row["backend"], row["solver"]) for row in rows):
         own = pick("plain", backend, solver, dtype=dtype)
         errors = [row["error"] for row in own if row.get("error") is not None]
-        worst = f"{max(errors):.0e}" + " (wrong)" * any(row["wrong"] for row in own) if errors else ""
+        worst = (
+            f"{max(errors):.0e}" + " (wrong)" * any(row["wrong"] for row in own) if errors else ""
+        )
         memory = f"{max(row['memory'] for row in own) / 1e6:,.0f}"
-        lines.append([NAMES[backend], f"`{solver}`", *(figure(1e3 * row["median"]) for row in own), worst, memory])
-    return table(["Backend", "Solver", *dict.fromkeys(map(size, rows)), "Worst error", "Most MB"], lines, 2)
+        lines.append(
+            [
+                NAMES[backend],
+                f"`{solver}`",
+                *(figure(1e3 * row["median"]) for row in own),
+                worst,
+                memory,
+            ]
+        )
+    return table(
+        ["Backend", "Solver", *dict.fromkeys(map(size, rows)), "Worst error", "Most MB"], lines, 2
+    )
 
 
 def features():
@@ -113,15 +149,21 @@ def features():
                 times(row["target"]) if row["target"] else "",
                 times(theirs["median"] / ours["median"], row["target"]),
                 " / ".join(f"{side['memory'] / 1e6:,.0f}" for side in (ours, theirs)),
-                "" if row["difference"] is None else f"{row['difference']:.0e}".replace("0e+00", "0"),
+                ""
+                if row["difference"] is None
+                else f"{row['difference']:.0e}".replace("0e+00", "0"),
             ]
         )
-    return table(["xpfit", "Against", "ms", "Their ms", "Target", "Speed-up", "MB", "Difference"], lines, 2)
+    return table(
+        ["xpfit", "Against", "ms", "Their ms", "Target", "Speed-up", "MB", "Difference"], lines, 2
+    )
 
 
 def nist():
     sets = results("nist")
-    rows = [[name.capitalize(), *map("{:.1f}".format, digits.values())] for name, digits in sets.items()]
+    rows = [
+        [name.capitalize(), *map("{:.1f}".format, digits.values())] for name, digits in sets.items()
+    ]
     return table(["Set", *sets["filip"]], rows)
 
 
@@ -134,7 +176,13 @@ def machine():
     )
 
 
-TABLES = {"targets": targets, "by-backend": by_backend, "features": features, "nist": nist, "machine": machine}
+TABLES = {
+    "targets": targets,
+    "by-backend": by_backend,
+    "features": features,
+    "nist": nist,
+    "machine": machine,
+}
 TABLES |= {"float64": lambda: grid("float64"), "float32": lambda: grid("float32")}
 
 if __name__ == "__main__":

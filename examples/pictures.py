@@ -18,7 +18,10 @@ wave = np.sin(t) + t / 2 + np.random.default_rng(0).normal(0, 0.25, 40)
 
 def figure(name, *projections):
     whole = plt.figure(name, figsize=(5 * len(projections), 3.8), layout="constrained")
-    return [whole.add_subplot(1, len(projections), i + 1, projection=p) for i, p in enumerate(projections)]
+    return [
+        whole.add_subplot(1, len(projections), i + 1, projection=p)
+        for i, p in enumerate(projections)
+    ]
 
 
 left, right = figure("fit", None, "3d")

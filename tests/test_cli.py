@@ -31,7 +31,13 @@ def cli(capsys, tmp_path, monkeypatch):
         out, err = capsys.readouterr()
         assert bool(status) == fails, err
         assert not fails or len(err.splitlines()) == 1
-        return err if fails else json.loads(out) if "--json" in arguments and arguments[0] == "fit" else out
+        return (
+            err
+            if fails
+            else json.loads(out)
+            if "--json" in arguments and arguments[0] == "fit"
+            else out
+        )
 
     return call
 
@@ -62,7 +68,11 @@ def assert_the_clean_fit(found):
 )
 def test_real_files(cli, reference, name, first, options):
     expected = json.loads((reference / "files/expected.json").read_bytes())[name]
-    target = expected["target"] if expected["has_header"] else expected["columns"].index(expected["target"]) + 1
+    target = (
+        expected["target"]
+        if expected["has_header"]
+        else expected["columns"].index(expected["target"]) + 1
+    )
     command = ["fit", reference / "files" / name, "--target", target, "--json"]
     if first:
         assert first in cli(*command, fails=True)
@@ -95,12 +105,16 @@ def test_real_files(cli, reference, name, first, options):
         FRAME.to_csv(),
         FRAME.to_csv().removeprefix(","),
         FRAME.to_csv(index_label="id", quoting=1),
-        FRAME.assign(key=[f"k{i}" for i in range(60)], day="2026-01-02")[["key", "day", *FRAME]].to_csv(index=False),
+        FRAME.assign(key=[f"k{i}" for i in range(60)], day="2026-01-02")[
+            ["key", "day", *FRAME]
+        ].to_csv(index=False),
     ],
     ids=range(17),
 )
 def test_files_as_people_save_them(cli, text):
-    assert_the_clean_fit(cli("fit", written(text), "--target", "4" if text is BODY else "y", "--json"))
+    assert_the_clean_fit(
+        cli("fit", written(text), "--target", "4" if text is BODY else "y", "--json")
+    )
 
 
 def with_b(form):
@@ -160,7 +174,11 @@ def test_a_failure_is_one_line_and_leaves_the_output_alone(cli, content, options
 def test_other_formats(cli):
     FRAME.set_index(FRAME.index * 3 % 61).to_parquet("it's [1].parquet")
     FRAME.to_excel("data.xlsx", startrow=2, startcol=1)
-    for name in ("it's [1].parquet", "data.xlsx", written(gzip.compress(CLEAN.encode()), "data.csv.gz")):
+    for name in (
+        "it's [1].parquet",
+        "data.xlsx",
+        written(gzip.compress(CLEAN.encode()), "data.csv.gz"),
+    ):
         assert_the_clean_fit(cli("fit", name, "--target", "y", "--json"))
     for name in ("broken.parquet", "broken.xlsx", "broken.csv.gz"):
         assert cli("fit", written(CLEAN, name), "--target", "y", fails=True)
@@ -169,10 +187,15 @@ def test_other_formats(cli):
 def test_a_long_file_streams(cli, monkeypatch):
     monkeypatch.setattr(stream, "_BATCH_CELLS", 20_000)
     long = f"Title\n\n{HEADER}\n" + BODY * 1000
-    found = cli("fit", written(long + ",,,\n1,,2,3\n"), "--target", "y", "--json", "--plot", "p.png")
+    found = cli(
+        "fit", written(long + ",,,\n1,,2,3\n"), "--target", "y", "--json", "--plot", "p.png"
+    )
     assert (found["rows"], found["rows_left_out"]) == (60_000, 1)
     assert_the_clean_fit(found | {"rows": 60})
-    assert "town=Ayr" not in cli("fit", written(long + "1,Ayr,2,3\n"), "--target", "y", "--json")["coef"]
+    assert (
+        "town=Ayr"
+        not in cli("fit", written(long + "1,Ayr,2,3\n"), "--target", "y", "--json")["coef"]
+    )
     for ending, cause in (
         (b"1,Ely,two,3\n", "'two' in row 60004"),
         (b"1,Ely,3\n", "Line: 60004"),
@@ -183,7 +206,13 @@ def test_a_long_file_streams(cli, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "options", [["--backend", "torch"], ["--backend", "jax"], ["--solver", "gradient_descent"], ["--columns", "1,3", "--columns", "town"]]
+    "options",
+    [
+        ["--backend", "torch"],
+        ["--backend", "jax"],
+        ["--solver", "gradient_descent"],
+        ["--columns", "1,3", "--columns", "town"],
+    ],
 )
 def test_backends_and_solvers(cli, options):
     assert_the_clean_fit(cli("fit", written(CLEAN), "--target", "-1", "--json", *options))
@@ -198,7 +227,18 @@ def test_a_held_out_share(cli):
 
 
 def test_predict(cli):
-    table = cli("fit", written(CLEAN), "--target", "y", "--degree", "2", "--save", "model", "--plot", "p.svg")
+    table = cli(
+        "fit",
+        written(CLEAN),
+        "--target",
+        "y",
+        "--degree",
+        "2",
+        "--save",
+        "model",
+        "--plot",
+        "p.svg",
+    )
     assert "a*b" in table
     assert "town=Rye" in table
     design = np.column_stack([X, X[:, :1] * X, X[:, 1] ** 2, DESIGN[:, 2:]])
@@ -208,8 +248,13 @@ def test_predict(cli):
     predicted = pd.read_csv("out.csv").prediction
     assert_close(predicted[:2], design[1:3] @ coef + level)
     assert predicted.isna().tolist() == [False, False, True]
-    for text, cause in (("a,town,b\n1,Ayr,2\n", "'Ayr' in row 2, a category"), ("a,town\n1,Ely\n", "lacks the columns 'b'")):
-        assert cause in cli("predict", "model", written(text, "new.csv"), "-o", "out.csv", fails=True)
+    for text, cause in (
+        ("a,town,b\n1,Ayr,2\n", "'Ayr' in row 2, a category"),
+        ("a,town\n1,Ely\n", "lacks the columns 'b'"),
+    ):
+        assert cause in cli(
+            "predict", "model", written(text, "new.csv"), "-o", "out.csv", fails=True
+        )
     assert len(pd.read_csv("out.csv")) == 3
 
 
@@ -227,7 +272,9 @@ def test_a_version_1_model_still_predicts(cli):
 
 def test_without_the_extra_it_says_what_to_install():
     code = "import sys; sys.modules['duckdb'] = None; import xpfit._cli; xpfit._cli.main()"
-    finished = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    finished = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=False
+    )
     assert finished.returncode == 1
     assert 'pip install ".[cli]"' in finished.stderr
 
@@ -235,7 +282,9 @@ def test_without_the_extra_it_says_what_to_install():
 def test_bench(cli):
     solvers = "normal_equation,lstsq,textbook_epochs,gradient_descent_epochs,gram"
     sizes = ["--m", "20,300,1e12", "--n", "30", "--devices", "cpu", "--solvers", solvers]
-    table = cli("bench", *sizes, "--backends", "numpy,cupy", "--json", "out.json", "--plot", "out.png")
+    table = cli(
+        "bench", *sizes, "--backends", "numpy,cupy", "--json", "out.json", "--plot", "out.png"
+    )
     saved = json.loads(Path("out.json").read_text())
     timed = [row for row in saved["rows"] if "median" in row]
     assert len(timed) == 10
@@ -248,7 +297,15 @@ def test_bench(cli):
 
 def test_a_wrong_answer_never_wins():
     solvers = ["normal_equation", "sklearn_ridge"]
-    results = xpfit.bench([300], [5], backends=["numpy"], devices=["cpu"], solvers=solvers, condition=1e7, progress=False)
+    results = xpfit.bench(
+        [300],
+        [5],
+        backends=["numpy"],
+        devices=["cpu"],
+        solvers=solvers,
+        condition=1e7,
+        progress=False,
+    )
     results.rows[1]["median"] = 1e-9
     assert [row["wrong"] for row in results.rows] == [False, True]
     assert [row["solver"] for row in results.winners()] == ["normal_equation"]

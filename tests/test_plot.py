@@ -27,7 +27,9 @@ def test_a_line_or_curve_with_its_band(lib, degree):
         ax = plot.fit(xpfit.normal_equation(powers, lib(Y)), given, lib(Y))
         points, curve = ax.lines
         assert_close(points.get_ydata(), Y)
-        assert_close(curve.get_ydata(), np.polyval(np.polyfit(x, Y, degree), curve.get_xdata()), 1e-9)
+        assert_close(
+            curve.get_ydata(), np.polyval(np.polyfit(x, Y, degree), curve.get_xdata()), 1e-9
+        )
         assert len(ax.collections) == 1
 
 

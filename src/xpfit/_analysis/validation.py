@@ -9,7 +9,7 @@ from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._core import factor as factors
 from xpfit._core import scores
 from xpfit._core.answer import by_columns
-from xpfit._core.factor import Compressed, Factor, Centre
+from xpfit._core.factor import Centre, Compressed, Factor
 from xpfit._core.ladder import compress
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for

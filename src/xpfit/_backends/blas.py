@@ -24,6 +24,13 @@ def _found(with_scipy: bool) -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
+@functools.cache
+def has_small_kernels() -> bool:
+    """Whether BLAS multiplies small matrices without packing them, as OpenBLAS does with AVX-512."""
+    kinds = {getattr(library, "architecture", None) for library in libraries().lib_controllers}
+    return bool(kinds & {"SkylakeX", "Cooperlake", "SapphireRapids"})
+
+
 def threads() -> int:
     """How many the caller has allowed."""
     with SETTINGS_LOCK:

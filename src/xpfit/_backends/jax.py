@@ -40,6 +40,10 @@ class JaxBackend(Backend):
     def on_gpu(self) -> bool:
         return (self.home.platform if self.home else jax.default_backend()) != "cpu"
 
+    @property
+    def sharded(self) -> bool:
+        return self.mesh is not None
+
     def floating(self, dtype: Any) -> Any:
         found = super().floating(dtype)
         return None if found is None else np.dtype(found)
@@ -159,11 +163,11 @@ class JaxBackend(Backend):
             left = lax.optimization_barrier(left)  # XLA's fast float64 kernel needs this layout
         return self.cast(left @ b)
 
-    def panels(self, a: Array) -> tuple[Array, ...]:
-        return super().panels(a) if a.shape[-1] >= 512 else (self.cross(a, a),)
+    def panel_height(self, columns: int) -> int:
+        return columns if columns < 512 else -(-columns // 64) * 16  # each takes time to compile
 
-    def joins(self, a: Array) -> bool:
-        return a.shape[-1] <= 128
+    def joins(self, m: int, n: int) -> bool:
+        return n <= 128
 
     def cholesky(self, a: Array) -> Array:
         return lax.linalg.cholesky(a, symmetrize_input=False).mT

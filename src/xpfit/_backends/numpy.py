@@ -1,11 +1,11 @@
 """NumPy and SciPy's sparse matrices: a thread per range of rows, and products that suit BLAS."""
 
-import contextvars
 import contextlib
+import contextvars
 import functools
+import itertools
 import math
 import sys
-import threading
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -18,7 +18,7 @@ from xpfit._backends.standard import Array, Backend, Kernel
 
 _NARROW = 16  # NumPy's inner loop is slow over rows shorter than this
 _SYRK = 96  # from this many columns, syrk beats BLAS's kernels for small matrices
-_WORKER = "xpfit-worker"
+_IN_LANE = contextvars.ContextVar("whether the cores are already shared out", default=False)
 
 
 class _Namespace:
@@ -77,7 +77,7 @@ class NumpyBackend(Backend):
         return blas.held() if large and self.lanes(shape[-1]) > 1 else contextlib.nullcontext()
 
     def lanes(self, columns: int) -> int:
-        if threading.current_thread().name.startswith(_WORKER):
+        if _IN_LANE.get():
             return 1
         threads = blas.threads()
         # Each of our threads holds several square matrices. BLAS's own threads share them.
@@ -86,19 +86,24 @@ class NumpyBackend(Backend):
     def each(self, function: Kernel, items: Sequence[Any], columns: int) -> list[Any]:
         if len(items) == 1 or (lanes := self.lanes(columns)) == 1:
             return super().each(function, items, columns)
-        context = contextvars.copy_context()  # holds np.errstate
+        queue, results = enumerate(items), [None] * len(items)
 
-        def work(item: Any) -> Any:
-            with blas.libraries().limit(
-                limits=1
-            ):  # again, for a BLAS that counts threads per caller
-                return context.copy().run(function, item)
+        def work() -> None:
+            _IN_LANE.set(True)
+            with blas.libraries().limit(limits=1):  # again, for a BLAS that counts per thread
+                for place, item in queue:
+                    results[place] = function(item)
 
-        with blas.held(), ThreadPoolExecutor(lanes, _WORKER) as pool:
-            return list(pool.map(work, items))
+        # The copied context holds np.errstate. This thread takes a lane too.
+        with blas.held(), ThreadPoolExecutor(lanes - 1) as pool:
+            others = [pool.submit(contextvars.copy_context().run, work) for _ in range(lanes - 1)]
+            contextvars.copy_context().run(work)
+            for other in others:
+                other.result()
+        return results
 
-    def joins(self, a: Array) -> bool:
-        return a.size <= 4096 and isinstance(a, np.ndarray)
+    def joins(self, m: int, n: int) -> bool:
+        return m < 1024
 
     def shifted(self, x: Array, shift: Array, scale: Array, dtype: Any) -> Array:
         rows, n = x.shape[-2:]
@@ -126,18 +131,17 @@ class NumpyBackend(Backend):
         return np.asarray(x.mT, self.wide, "C").mT if x.shape[-1] <= _NARROW else self.cast(x)
 
     def run_length(self, narrower: int, wider: int) -> int:
-        if wider < _SYRK:
-            return 512 if wider <= _NARROW else 256
-        return 512 if narrower <= _NARROW else sys.maxsize
+        if narrower >= _SYRK:
+            return sys.maxsize
+        return 512 if narrower * wider <= 1024 else 256 if narrower * wider <= 3600 else 128
 
     def panels(self, a: Array) -> tuple[Array, ...]:
-        rows, n = a.shape[-2:]
-        if not 1 < n < _SYRK or rows < 1024:
+        n, widest = a.shape[-1], _SYRK * (3 if a.dtype == self.wide else 1)
+        if n >= widest or not blas.has_small_kernels():
             return (self.cross(a, a),)
-        # Operands of different shapes keep NumPy from choosing syrk.
-        half = n // 2
-        lower = self.cross(a[..., half:], a[..., half - 1 :])[..., 1:]
-        return (self.symmetric([self.cross(a[..., :half], a), lower]),)
+        # NumPy would give a band of the same shape as its partner to syrk, so the last row is apart.
+        edges = [*range(0, n - 1, 16 if n < _SYRK else 32), n - 1, n]
+        return tuple(self.cross(a[..., i:j], a[..., i:]) for i, j in itertools.pairwise(edges))
 
     def squares(self, a: Array) -> Array:
         if a.size > 4096 and a.strides[-2] != a.itemsize:
@@ -145,14 +149,24 @@ class NumpyBackend(Backend):
         return np.vecdot(a, a, axis=-2, keepdims=True)
 
     def invert_upper(self, r: Array) -> Array:
-        half = r.shape[-1] // 2
-        if half < 24:
+        n = r.shape[-1]
+        if n < 48:
             return super().invert_upper(r)
         # NumPy has no triangular routine, and SciPy's would wake a second, competing BLAS.
-        out = np.zeros_like(r)
-        first = out[..., :half, :half] = self.invert_upper(r[..., :half, :half])
-        last = out[..., half:, half:] = self.invert_upper(r[..., half:, half:])
-        out[..., :half, half:] = -(first @ r[..., :half, half:]) @ last
+        out, step = np.zeros(r.shape), max(32, n // 128 * 16)
+        for i in range(0, n, step):
+            out[..., i : i + step, i : i + step] = self.invert_upper(
+                r[..., i : i + step, i : i + step]
+            )
+
+        def substitute(j: int) -> None:
+            band = out[..., : j + step, j : j + step]
+            for i in range(j - step, -1, -step):
+                known = r[..., i : i + step, i + step : j + step] @ band[..., i + step :, :]
+                band[..., i : i + step, :] = -out[..., i : i + step, i : i + step] @ known
+
+        spread = self.each if n >= 512 else super().each
+        spread(substitute, range(step, n, step)[::-1], n)
         return out
 
     def qr_upper(self, a: Array) -> Array:
@@ -169,6 +183,9 @@ class SparseBackend(NumpyBackend):
 
     def dense(self, x: Array) -> Array:
         return x if isinstance(x, np.ndarray) else x.toarray()
+
+    def joins(self, m: int, n: int) -> bool:
+        return False
 
     def transposed(self, x: Array) -> Array:
         return x.T.tocsr()

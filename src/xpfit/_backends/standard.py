@@ -42,6 +42,10 @@ class Backend:
     def on_gpu(self) -> bool:
         return False
 
+    @property
+    def sharded(self) -> bool:
+        return False
+
     # Arrays
 
     @property
@@ -197,6 +201,10 @@ class Backend:
         if m <= size:
             return kernel(*self.rows(arrays, 0, m))
 
+        # Once glibc has freed a chunk this large, it keeps the blocks' memory for the next block
+        # instead of returning it to the system and faulting it in again.
+        np.empty(31 << 20, np.uint8)
+
         # A shallow tree, since rounding error grows with the length of a running sum.
         def total(rows: range) -> Any:
             if len(rows) <= size:
@@ -267,28 +275,31 @@ class Backend:
         The bands depend on the columns alone, so that those of all blocks can be added.
         """
         n = a.shape[-1]
-        least = 256 if self.on_gpu else 32  # a GPU multiplies large tiles
-        height = n if n < 1.5 * least else max(least, n // 192 * 16)
+        height = self.panel_height(n)
         bands = range(0, n, height)
         return tuple(self.cross(a[..., i : min(i + height, n)], a[..., i:]) for i in bands)
 
+    def panel_height(self, columns: int) -> int:
+        least = 256 if self.on_gpu else 32  # a GPU multiplies large tiles
+        return columns if columns < 1.5 * least else max(least, columns // 192 * 16)
+
     def symmetric(self, panels: Sequence[Array]) -> Array:
         """The matrix whose panels these are."""
-        xp, whole = self.xp, panels[-1]
+        whole = panels[-1]
         for panel in panels[-2::-1]:
-            below = xp.concat([panel[..., panel.shape[-2] :].mT, whole], axis=-1)
-            whole = xp.concat([panel, below], axis=-2)
+            below = self.xp.concat([panel[..., panel.shape[-2] :].mT, whole], axis=-1)
+            whole = self.xp.concat([panel, below], axis=-2)
         return whole
 
-    def products(self, a: Array, b: Array, last: Array) -> tuple[Array, ...]:
+    def products(self, a: Array, b: Array, last: Array, joined: bool) -> tuple[Array, ...]:
         """With ``side = [b, last]``: part of ``side.mT @ side``, ``side.mT @ a``, and a's panels.
 
         That part is the last row, and under it the diagonal.
         """
         xp, n = self.xp, a.shape[-1]
-        if b.shape[-1] <= 8 and self.joins(a):
-            joined = xp.concat([a, b, last], axis=-1)
-            gram = self.cross(joined, joined)
+        if b.shape[-1] <= 8 and joined:
+            whole = xp.concat([a, b, last], axis=-1)
+            gram = self.cross(whole, whole)
             own = gram[..., n:, n:]
             part = xp.concat([own[..., -1:, :], self.diagonal_of(own)], axis=-2)
             return part, gram[..., n:, :n], gram[..., :n, :n]
@@ -302,9 +313,9 @@ class Backend:
         side_a = xp.concat([self.cross(b, a), self.cross(last, a)], axis=-2)
         return xp.concat(parts, axis=-1), side_a, *self.panels(a)
 
-    def joins(self, a: Array) -> bool:
-        """Whether ``a`` is quicker multiplied together with a few more columns than apart."""
-        return a.shape[-1] <= 16
+    def joins(self, m: int, n: int) -> bool:
+        """Whether such a matrix is quicker multiplied together with a few more columns."""
+        return n <= 16
 
     def squares(self, a: Array) -> Array:
         """Each column's sum of squares, as a row."""

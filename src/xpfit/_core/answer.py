@@ -33,7 +33,12 @@ def by_columns(source: Source, ridge: Array, intercept: bool) -> Answer:
     with source.own_threads():
         start = ladder.first_rung(source, ridge, intercept)
         answer, unsettled = _at_once(be, start, source.dtype, source.small)
-    return be.branch(unsettled, lambda _: _with_care(source, ridge, intercept, start), answer)
+
+    def with_care(_: Answer) -> Answer:
+        with source.own_threads(widest=512):  # beyond that, the n³ steps need BLAS's threads
+            return _with_care(source, ridge, intercept, start)
+
+    return be.branch(unsettled, with_care, answer)
 
 
 @compiled

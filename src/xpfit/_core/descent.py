@@ -104,7 +104,7 @@ def _rows_are_cheaper(source: Source, epochs: int) -> bool:
     if m < n or (memory_needed(source) > 1 << 28 and memory_needed(source) > be.memory()):
         return True
     if be is SPARSE:
-        return bool(n * n > 2 * source.rows.X.nnz)
+        return bool(n > 512 and n * n > 2 * source.rows.X.nnz)
     # The pass is bound by arithmetic and an epoch by memory, which is some 75 times slower.
     return bool(epochs < 1 + n / 75 * (1 + 2 * n / m))
 

@@ -54,9 +54,9 @@ def _of_part(
         shift_y = be.cast(shift[..., n:], dtype if rows.y.dtype == dtype else be.wide)
     sparse = be is SPARSE and root is None
     shift_x = None if sparse else shift_x
-    size = rows.block_rows(dtype, sparse=sparse)
+    size, joined = rows.block_rows(dtype, sparse=sparse), be.joins(rows.X.shape[-2], n)
     side, side_x, *panels = rows.fold(
-        _products, add, shift_x, shift_y, root, dtype, products, size=size, sparse=sparse
+        _products, add, shift_x, shift_y, root, dtype, products, joined, size=size, sparse=sparse
     )
     xx = be.symmetric(panels)
     weight, xy = side[..., :1, -1:], side_x[..., :-1, :].mT if products else None
@@ -140,12 +140,18 @@ def centred(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Ar
 
 
 def _products(
-    block: Rows, shift_x: Array, shift_y: Array, root: Array, dtype: Any, products: bool
+    block: Rows,
+    shift_x: Array,
+    shift_y: Array,
+    root: Array,
+    dtype: Any,
+    products: bool,
+    joined: bool,
 ) -> tuple[Array, ...]:
     be = block.backend
     X, y, ones = centred(block, shift_x, shift_y, dtype)
     if products:
-        return be.products(X if root is None else X @ root, y, ones)
+        return be.products(X if root is None else X @ root, y, ones, joined)
     side = be.xp.concat([y, ones], axis=-1)
     own = be.xp.concat([be.cross(ones, side), be.squares(side)], axis=-2)
     return own, be.cross(ones, X), be.squares(X)

@@ -3,6 +3,8 @@
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xpfit._backends import Array, Backend
 from xpfit._core.moments import Centre
 from xpfit._core.precision import eps, factoring_noise, tiny
@@ -50,7 +52,7 @@ def row_space(be: Backend, R: Array, noise: Array, units: Array) -> Span:
 def _pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Array:
     """One-hot rows that pick independent columns of V, preferring those of large ``size``."""
     xp, (q, n) = be.xp, V.shape[-2:]
-    numbers = be.cast(xp.arange(n, device=be.device))
+    numbers = be.from_numpy(np.arange(n), be.wide)
     count = xp.sum(be.cast(kept), axis=-1, keepdims=True)
     least = blur + eps(be) ** 0.5
 
@@ -78,5 +80,5 @@ def _combinations(be: Backend, F: Array, chosen: Array, kept: Array) -> Array:
     Q, R = xp.linalg.qr(F @ chosen.mT)
     inverse = be.invert_upper(R + be.diagonal(be.cast(~kept))) * be.cast(kept)
     T = inverse @ (Q.mT @ F)
-    T = xp.where(T * T > be.squares(inverse.mT).mT * (1 + be.squares(T)), T, 0.0)
+    T = xp.where(be.squares(inverse.mT).mT * (1 + be.squares(T)) < T * T, T, 0.0)
     return xp.where(xp.sum(chosen, axis=-2, keepdims=True) > 0, chosen, T)

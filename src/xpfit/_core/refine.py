@@ -164,10 +164,15 @@ def _sliced(
     if block.weights is not None:
         X = xp.where(block.weights > 0, X, shift)
     scale = 1 / twofold.power_of_two(be, xp.where(spread > 0, spread, xp.abs(shift) + 1))
-    reach = xp.max(xp.abs((X - shift) * scale), axis=(-2, -1), keepdims=True)
+    gaps = be.shifted(X, shift, None, be.wide) * scale
+    reach = xp.maximum(
+        xp.max(gaps, axis=(-2, -1), keepdims=True), -xp.min(gaps, axis=(-2, -1), keepdims=True)
+    )
     scale = scale * twofold.fitting(be, reach + 1, bits)
     cuts = (twofold.cut(be, x * scale, bits, slices) for x in (X, shift))
-    return [part - origin for part, origin in zip(*cuts, strict=True)], scale
+    return [
+        be.shifted(part, origin, None, be.wide) for part, origin in zip(*cuts, strict=True)
+    ], scale
 
 
 def _add_pairs(be: Backend, a: tuple[Pair, ...], b: tuple[Pair, ...]) -> tuple[Pair, ...]:

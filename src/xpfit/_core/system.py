@@ -75,12 +75,11 @@ def _cholesky(
     dead = (found.gross[..., :n] if extra is None else be.diagonal_of(gram)) + penalty == 0
     filler = be.cast(dead)
     R = be.cholesky(gram + be.diagonal(filler + penalty))
-    alive = 1 - filler
-    root = be.invert_upper(R) * alive
+    root = be.invert_upper(R) * (1 - filler)
     qy = root.mT @ found.xy
     left = found.squares[..., n:] - be.squares(qy)
     rest = xp.sqrt(xp.where(left < 0, 0.0, left))
-    return Factor(found.centre, R * alive, qy, rest), root, dead
+    return Factor(found.centre, R * (1 - filler), qy, rest), root, dead
 
 
 @compiled

@@ -8,6 +8,8 @@ import functools
 import math
 from typing import Any
 
+import numpy as np
+
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core.answer import Answer, by_columns
 from xpfit._core.precision import ROUNDING, eps, targets, tiny
@@ -44,7 +46,7 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
     weights = be.full((*stack, 1, m), 1.0) if rows.weights is None else be.cast(rows.weights).mT
     weight, roots = xp.sum(weights, axis=-1, keepdims=True), xp.sqrt(weights)
     heaviest = be.cast(xp.argmax(weights, axis=-1, keepdims=True))
-    anchor = be.cast(be.cast(xp.arange(m, device=be.device)) == heaviest)
+    anchor = be.cast(be.from_numpy(np.arange(m), be.wide) == heaviest)
 
     def centred(columns: Array) -> tuple[Array, Array]:
         """Columns, held as rows, and their means. A stored row as shift zeroes constant ones."""

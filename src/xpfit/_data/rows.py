@@ -2,6 +2,7 @@
 
 import functools
 import math
+import operator
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
@@ -70,7 +71,7 @@ class Rows(NamedTuple):
         be, (*stack, m, n) = self.backend, self.X.shape
         if sparse:  # a block's entries should outweigh the n² of its result
             return max(1, max(be.block_bytes // 16, n * n // 2) * m // max(self.X.nnz, m))
-        return be.block_rows((*stack, m, max(n, self.y.shape[-1] // 2)), dtype)
+        return be.block_rows((*stack, m, max(n + 3, self.y.shape[-1] // 2)), dtype)
 
 
 class Labels(NamedTuple):
@@ -100,7 +101,7 @@ class Source:
     @property
     def in_memory(self) -> bool:
         """Whether the rows are one array, which can be read again, and by columns, at will."""
-        return getattr(self.backend, "mesh", None) is None
+        return not self.backend.sharded
 
     @property
     def wide(self) -> bool:
@@ -111,8 +112,10 @@ class Source:
         """Whether another pass over the rows costs next to nothing."""
         return math.prod(self.shape) <= 4096 and self.in_memory
 
-    def own_threads(self) -> AbstractContextManager[Any]:
-        return self.backend.own_threads(self.shape) if self.in_memory else nullcontext()
+    def own_threads(self, widest: float = math.inf) -> AbstractContextManager[Any]:
+        """A scope that keeps the cores for passes over the rows, up to so many columns."""
+        ours = self.in_memory and self.shape[-1] <= widest
+        return self.backend.own_threads(self.shape) if ours else nullcontext()
 
     def count(self) -> int:
         """The number of rows. Dask may have to compute it."""
@@ -155,5 +158,5 @@ def _fold(rows: Rows, kernel: Kernel, combine: Kernel, size: int, args: tuple[An
 
 
 def add(be: Backend, a: Sequence[Array], b: Sequence[Array]) -> tuple[Array, ...]:
-    """Combine two kernels' results by adding them."""
-    return tuple(None if x is None else x + z for x, z in zip(a, b, strict=True))
+    """Combine two kernels' results by adding the second to the first, in place."""
+    return tuple(None if x is None else operator.iadd(x, z) for x, z in zip(a, b, strict=True))
