@@ -14,7 +14,7 @@ ROOT = Path(__file__).resolve().parent
 
 
 def environment(name, extra, groups=()):
-    """The interpreter of an environment, which is brought up to date if the project's needs change."""
+    """The interpreter of an environment, made anew if the project's needs have changed."""
     import tomllib
 
     folder, project = ROOT / ".venv" / name, (ROOT / "pyproject.toml").read_text("utf-8")

@@ -290,10 +290,7 @@ def main(wanted):
             "difference": difference,
         }
         times = f"{1e3 * ours['median']:.4g} ms against {1e3 * theirs['median']:.4g} ms"
-        print(
-            f"{name}: {times}, {theirs['median'] / ours['median']:.2f}×, {ours['memory'] / 1e6:.0f} MB, {difference}",
-            flush=True,
-        )
+        print(f"{name}: {times}, {theirs['median'] / ours['median']:.2f}×", flush=True)
     RESULTS.write_text(json.dumps({"machine": machine(), "rows": rows}, indent=1) + "\n")
 
 

@@ -108,7 +108,8 @@ def by_backend():
         for name in ("normal_equation", "gradient_descent")
     ]
     return table(["", "Target", *NAMES.values()], rows) + (
-        f"\n\nCompiling adds at most {first[0]:.1f} s to JAX's first `normal_equation` of a shape on this grid, "
+        f"\n\nCompiling adds at most {first[0]:.1f} s to JAX's first `normal_equation` "
+        "of a shape on this grid, "
         f"and {first[1]:.1f} s to its first `gradient_descent`."
     )
 
@@ -171,8 +172,9 @@ def machine():
     found = results("plain")["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in found["versions"].items())
     return (
-        f"Measured on {found['cores']} cores of an {found['cpu']} with {found['memory'] / 2**30:.0f} GiB, "
-        f"{found['system']}, OpenBLAS's {found['blas'][0]['architecture']} kernels, Python {found['python']}, {versions}."
+        f"Measured on {found['cores']} cores of an {found['cpu']} with "
+        f"{found['memory'] / 2**30:.0f} GiB, {found['system']}, OpenBLAS's "
+        f"{found['blas'][0]['architecture']} kernels, Python {found['python']}, {versions}."
     )
 
 

@@ -16,7 +16,7 @@ def _integers(column):
 
 
 def exact(X, y, weights=None, ridge=0.0, intercept=True):
-    """The intercept and coefficients in rational arithmetic, of least norm if they are not unique."""
+    """The intercept and coefficients in rational arithmetic, of least norm if not unique."""
     X = np.reshape(X, (len(X), -1))
     columns = [_integers(c) for c in (np.ones(len(X)), *X.T, y)]
     w, w_unit = _integers(np.ones(len(X)) if weights is None else weights)

@@ -5,6 +5,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
+import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
 from libraries import NUMPY, assert_close, host
@@ -156,9 +157,10 @@ def test_wide_data(lib_or_jit, kind, intercept):
 
 
 def test_wide_data_takes_little_memory():
-    X, y = problem(100, 200_000)
+    X, y = problem(200, 200_000)
     tracemalloc.start()
-    fit = deficient(NUMPY, X, y)
+    with threadpoolctl.threadpool_limits(2):
+        fit = deficient(NUMPY, X, y)
     peak = tracemalloc.get_traced_memory()[1] - X.nbytes  # less the test's own copy
     tracemalloc.stop()
     assert peak < 0.2 * X.nbytes

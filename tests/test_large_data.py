@@ -12,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 import scipy.sparse
+import threadpoolctl
 import torch
 from distributed import Client, LocalCluster
 from libraries import TORCH, assert_close, assert_like, host
@@ -124,11 +125,11 @@ def test_a_long_stream():
 
 
 def test_a_memory_map_is_fitted_in_place(tmp_path):
-    X, y = problem(2_000_000, 10, condition=1e3)
+    X, y = problem(4_000_000, 10, condition=1e3)
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
     tracemalloc.start()
-    with pytest.importorskip("threadpoolctl").threadpool_limits(2):
+    with threadpoolctl.threadpool_limits(2):
         fit = xpfit.normal_equation(mapped, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

@@ -135,6 +135,12 @@ def test_dependent_columns_leave_the_others_defined(lib):
     assert "degrees of freedom" in str(summarise(lib, *problem(5, 9)))
 
 
+def test_a_perfect_fit_has_no_tests(lib):
+    found = summarise(lib, [[1.0, 1], [2, 4], [3, 9], [4, 16]], [3.0, 6, 11, 18])
+    assert np.isnan(host(found.p)).all()
+    assert "perfect" in str(found)
+
+
 def test_names_stay_text():
     import pandas as pd
 

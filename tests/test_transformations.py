@@ -96,7 +96,7 @@ def test_equal_singular_values():
 
 @pytest.mark.parametrize("x64", [True, False])
 def test_compositions(x64):
-    (X, y, w, ridge), _ = case("ridge")
+    (X, y, w, _), _ = case("ridge")
     ridges = np.array([0.1, 2.0])
     expected = [along(outcome, (X, y, w, r), (0, 0, 0, 1))[0] for r in ridges]
     with jax.enable_x64(x64):

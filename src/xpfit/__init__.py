@@ -5,8 +5,9 @@ from typing import Any
 
 from xpfit import metrics
 from xpfit._analysis.features import ZScore, polynomial, standardize
+from xpfit._analysis.inference import summary
 from xpfit._analysis.ridge import ridge_cv, ridge_path
-from xpfit._analysis.summary import Summary, summary
+from xpfit._analysis.summary import Summary
 from xpfit._analysis.validation import CrossValidation, cross_validate, split
 from xpfit._errors import ConvergenceWarning, DivergenceError, RankWarning, Status
 from xpfit._solvers.accumulator import Accumulator

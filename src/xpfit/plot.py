@@ -10,8 +10,8 @@ import matplotlib.pyplot as plt
 import numpy as np
 
 from xpfit._analysis.features import polynomial
+from xpfit._analysis.inference import summary as summarise
 from xpfit._analysis.summary import Summary
-from xpfit._analysis.summary import summary as summarise
 from xpfit._backends import Array
 from xpfit._data import frame
 from xpfit._data.array import to_host
@@ -130,7 +130,8 @@ def learning_rates(
     ax: Any = None,
 ) -> Any:
     """J by epoch for several rates: by default four, from a slow one to one that diverges."""
-    rows, options = _reduced(X, y), {"epochs": epochs, "tol": 0, "standardize": standardize}
+    rows = _reduced(X, y)
+    options: Any = {"epochs": epochs, "tol": 0, "standardize": standardize}
     limit = _largest_rate(rows, standardize)
     for rate in limit * np.array([0.01, 0.1, 0.5, 1.05]) if rates is None else rates:
         try:

@@ -146,7 +146,11 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self.solver == "normal_equation":
             return normal_equation(X, y, **shared)
         if self.solver == "gradient_descent":
-            steps = {"learning_rate": self.learning_rate, "epochs": self.epochs, "tol": self.tol}
+            steps: Any = {
+                "learning_rate": self.learning_rate,
+                "epochs": self.epochs,
+                "tol": self.tol,
+            }
             return gradient_descent(X, y, **shared, **steps)
         raise ValueError(
             f"solver must be 'normal_equation' or 'gradient_descent', not {self.solver!r}"

@@ -54,7 +54,7 @@ def standardize(X: Any, *, weights: Any = None) -> tuple[Any, ZScore]:
         if be.readable(status) and be.any(status != 0):
             refuse(source)
         unit, squares = 1.0 if safe.rows.units is None else safe.rows.units.X, found.squares[:, :n]
-        varies = be.xp.sqrt(squares) > rank.noise(be, found.centre, squares, source.dtype)
+        varies = rank.varies(be, found.centre, squares, source.dtype)
         scale = be.xp.where(varies, be.xp.sqrt(squares / found.centre.weight) / unit, 1.0)
         zscore = ZScore((found.centre.mean[:, :n] / unit)[0, :], scale[0, :], frame.names(X))
     return zscore(X), zscore

@@ -83,19 +83,16 @@ def ridge_cv(
 
 
 def _as_fit(source: Source, intercept: bool, solution: tuple[Array, ...], **more: Any) -> Fit:
-    fields = outward(source.backend, *solution, source.dtype, source.labels.several_targets)
-    if worst(source, fields[-1]) == Status.RANK_DEFICIENT:
-        warn(
-            "X has dependent columns, so the fit without a ridge is that of least norm", RankWarning
-        )
-    names = ("coef", "intercept", "loss", "status")
-    return record(source, bool(intercept), **dict(zip(names, fields, strict=True)), **more)
+    fields = outward(source.backend, solution, source.dtype, source.labels.several_targets)
+    if worst(source, fields["status"]) == Status.RANK_DEFICIENT:
+        warn("X has dependent columns, so the fit without a ridge has the least norm", RankWarning)
+    return record(source, bool(intercept), **fields, **more)
 
 
 def _path(
     source: Source, ridges: Any, intercept: bool, *, validate: bool
 ) -> tuple[Array, list[Array]]:
-    """The ridges; then coefficients, intercepts, J, status and any errors, each stacked by ridge."""
+    """The ridges; then coefficients, intercepts, J, status and any errors, stacked by ridge."""
     be, source = source.backend, concrete(source, "a ridge path")
     if ridges is None or (values := to_host(ridges).astype(float)).ndim != 1 or not len(values):
         raise ValueError("ridges must be a sequence of one or more numbers")

@@ -1,6 +1,7 @@
 """Holding rows out."""
 
 import operator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +10,20 @@ from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._core import factor as factors
 from xpfit._core import scores
 from xpfit._core.answer import by_columns
-from xpfit._core.factor import Centre, Compressed, Factor
+from xpfit._core.factor import Compressed, Factor
 from xpfit._core.ladder import compress
+from xpfit._core.moments import Centre
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for
 from xpfit._data.flaws import check_values
-from xpfit._data.prepare import check_memory, concrete, number, prepare, whole
+from xpfit._data.prepare import check_memory, concrete, number, prepare
 from xpfit._data.rows import Rows, Source
 from xpfit._solvers.fit import Fit, per_target
 from xpfit._solvers.normal_equation import as_fit
 
 
 class CrossValidation(NamedTuple):
-    """For each fold: its ``r2`` and mean squared error ``mse``, by the ``fit`` of the other folds."""
+    """For each fold: its ``r2`` and mean squared error ``mse``, by the ``fit`` of the others."""
 
     r2: Array
     mse: Array
@@ -53,7 +55,8 @@ def cross_validate(
     )
     if len(source.shape) > 2:
         raise ValueError("cross_validate takes one problem, not a stack")
-    whole(source, "cross_validate")
+    if type(source) is not Source:
+        raise TypeError("cross_validate needs the rows in memory")
     if not 2 <= operator.index(folds) <= source.shape[0]:
         raise ValueError(f"folds must be from 2 to the {source.shape[0]} rows, but it is {folds}")
     check_memory(source, square=True, copies=folds)
@@ -71,34 +74,35 @@ def cross_validate(
 
 def _fold_factors(source: Source, folds: int, seed: int | None) -> Factor:
     """Each fold's factor, stacked."""
-    be, (m, n), arrays = source.backend, source.shape, source.rows[1:4]
-    lengths = m // folds + (np.arange(folds) < m % folds)
-    starts = lengths.cumsum() - lengths
-    order = None if seed is None else np.random.default_rng(seed).permutation(m)
-    if be is not SPARSE and m <= be.block_rows((m, n)):  # few rows: all folds at once
-        steps = np.arange(lengths[0])
-        places = np.minimum(starts[:, None] + steps, m - 1)
-        X, y, weights = (_taken(x, places if order is None else order[places]) for x in arrays)
-        present = be.from_numpy((steps < lengths[:, None])[..., None], be.wide)
-        parts = [(X, y, present if weights is None else present * be.cast(weights))]
-    elif order is None:
-        parts = (
-            be.rows(arrays, a, a + size)
-            for a, size in zip(starts.tolist(), lengths.tolist(), strict=True)
-        )
-    else:
-        parts = (
-            [_taken(x, np.sort(order[a : a + size])) for x in arrays]
-            for a, size in zip(starts, lengths, strict=True)
-        )
-    found = []
-    for part in parts:
-        factor, status = compress(Source(Rows(be, *part), source.dtype, source.labels))
+    be, found = source.backend, []
+    for arrays in _folds(source, folds, seed):
+        factor, status = compress(Source(Rows(be, *arrays), source.dtype, source.labels))
         if be.any(status != 0):
             check_values(source)
             raise ValueError("weights are all zero in one of the folds")
         found.append(factors.square(be, factor))
     return found[0] if len(found) == 1 else _mapped(lambda *each: be.xp.stack(each), *found)
+
+
+def _folds(source: Source, folds: int, seed: int | None) -> Iterator[list[Array]]:
+    """X, y and weights of each fold or, if the rows are few, of all as one stack."""
+    be, m, arrays = source.backend, source.shape[0], source.rows[1:4]
+    lengths = m // folds + (np.arange(folds) < m % folds)
+    starts = lengths.cumsum() - lengths
+    order = np.arange(m) if seed is None else np.random.default_rng(seed).permutation(m)
+    if be is not SPARSE and m <= be.block_rows(source.shape):
+        steps = np.arange(lengths[0])
+        X, y, weights = (
+            _taken(x, order[np.minimum(starts[:, None] + steps, m - 1)]) for x in arrays
+        )
+        present = be.from_numpy((steps < lengths[:, None])[..., None], be.wide)  # pads short folds
+        yield [X, y, present if weights is None else present * be.cast(weights)]
+        return
+    for start, stop in zip(starts.tolist(), lengths.cumsum().tolist(), strict=True):
+        if seed is None:
+            yield be.rows(arrays, start, stop)
+        else:
+            yield [_taken(x, np.sort(order[start:stop])) for x in arrays]
 
 
 def _mapped(function: Any, *given: Factor) -> Factor:

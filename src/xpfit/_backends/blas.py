@@ -26,7 +26,7 @@ def _found(with_scipy: bool) -> Any:
 
 @functools.cache
 def has_small_kernels() -> bool:
-    """Whether BLAS multiplies small matrices without packing them, as OpenBLAS does with AVX-512."""
+    """Whether BLAS multiplies small matrices unpacked, as OpenBLAS does with AVX-512."""
     kinds = {getattr(library, "architecture", None) for library in libraries().lib_controllers}
     return bool(kinds & {"SkylakeX", "Cooperlake", "SapphireRapids"})
 

@@ -139,14 +139,14 @@ class NumpyBackend(Backend):
         n, widest = a.shape[-1], _SYRK * (3 if a.dtype == self.wide else 1)
         if n >= widest or not blas.has_small_kernels():
             return (self.cross(a, a),)
-        # NumPy would give a band of the same shape as its partner to syrk, so the last row is apart.
+        # NumPy would give a square band to syrk, so the last row is apart.
         edges = [*range(0, n - 1, 16 if n < _SYRK else 32), n - 1, n]
         return tuple(self.cross(a[..., i:j], a[..., i:]) for i, j in itertools.pairwise(edges))
 
     def squares(self, a: Array) -> Array:
         if a.size > 4096 and a.strides[-2] != a.itemsize:
             return np.einsum("...ij,...ij->...j", a, a)[..., None, :]
-        return np.vecdot(a, a, axis=-2, keepdims=True)
+        return self.xp.vecdot(a, a, axis=-2, keepdims=True)
 
     def invert_upper(self, r: Array) -> Array:
         n = r.shape[-1]

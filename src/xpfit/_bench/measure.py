@@ -11,7 +11,7 @@ from typing import Any
 
 
 def timings(call: Callable[[], Any], budget: float) -> dict[str, Any]:
-    """Seconds for the first call, then the median and interquartile spread of as many as fit the budget."""
+    """Seconds for the first call, and the median and interquartile spread of those that follow."""
     time.sleep(0.1)  # until BLAS's threads, woken by making the data, have stopped spinning
     first = _seconds(call)
     times = [_seconds(call)]

@@ -86,8 +86,8 @@ def _refined(X: Array, y: Array, mean: Array, inverse: Array) -> Array:
     coef, y_mean, last = np.zeros(len(mean)), y.mean(dtype=np.longdouble), math.inf
     for _ in range(10):
         blocks = ((X[rows].astype(np.longdouble) - mean, y[rows] - y_mean) for rows in _blocks(X))
-        step = inverse @ sum(np.dot(b - np.dot(A, coef), A) for A, b in blocks).astype(float)
-        coef, size = coef + step, np.linalg.norm(step)
+        step = inverse @ np.array(sum(np.dot(b - np.dot(A, coef), A) for A, b in blocks), float)
+        coef, size = coef + step, float(np.linalg.norm(step))
         if size < 1e-13 * np.linalg.norm(coef) or size > last / 2:
             break
         last = size

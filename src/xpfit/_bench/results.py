@@ -15,7 +15,7 @@ Row = dict[str, Any]
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Results:
-    """It prints as a table. ``rows`` has a dictionary per contender and size, in seconds and bytes."""
+    """It prints as a table. ``rows`` has a dict per contender and size, in seconds and bytes."""
 
     machine: dict[str, Any]
     epochs: int
@@ -40,7 +40,7 @@ class Results:
             raise ValueError("no fit was timed, so there is nothing to plot")
         figure = Figure(figsize=(12, 4.5 * len(dtypes)), layout="constrained")
         for dtype, pair in zip(dtypes, figure.subplots(len(dtypes), 2, squeeze=False), strict=True):
-            for ax, (along, fixed) in zip(pair, ("mn", "nm"), strict=True):
+            for ax, (along, fixed) in zip(pair, (("m", "n"), ("n", "m")), strict=True):
                 _draw(ax, [row for row in rows if row["dtype"] == dtype], along, fixed)
         figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
         figure.supxlabel("A cross marks a wrong answer.", fontsize="small")
@@ -80,7 +80,8 @@ class Results:
             if row["skipped"].endswith(("not installed", "on this machine")):
                 yield row["skipped"]
             else:
-                yield f"{_case(row)}{', ' + _name(row) if 'solver' in row else ''}: {row['skipped']}"
+                who = f", {_name(row)}" if "solver" in row else ""
+                yield f"{_case(row)}{who}: {row['skipped']}"
 
 
 def _winner(rows: list[Row], task: str) -> Row | None:

@@ -116,7 +116,9 @@ def fit(
 def _solver(
     name: str | None, rate: float | None, epochs: int | None, **shared: Any
 ) -> Callable[..., Any]:
-    steps = {key: x for key, x in (("learning_rate", rate), ("epochs", epochs)) if x is not None}
+    steps: Any = {
+        key: x for key, x in (("learning_rate", rate), ("epochs", epochs)) if x is not None
+    }
     name = (name or ("descent" if steps else "normal")).replace("-", "_")
     if name in ("gradient_descent", "descent"):
         return functools.partial(xpfit.gradient_descent, **steps, **shared)

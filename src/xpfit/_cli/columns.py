@@ -57,9 +57,8 @@ def choose(
         raise ValueError(f"column {names[aim]!r} cannot be both the target and a feature")
     parser = Parser(table, sample)
     if _kind(parser, aim, sample[aim]) != "numbers":
-        raise ValueError(
-            f"the target {names[aim]!r} must hold numbers, but holds {listed([*dict.fromkeys(sample[aim])], 3)}"
-        )
+        held = listed([*dict.fromkeys(sample[aim])], 3)
+        raise ValueError(f"the target {names[aim]!r} must hold numbers, but holds {held}")
     columns = []
     for j in (j for j in asked or range(table.width) if j != aim and j not in dropped):
         kind = "categories" if j in forced else _kind(parser, j, sample[j], asked=bool(asked))

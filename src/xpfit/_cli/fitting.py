@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpfit._analysis.summary import Summary, summary
+from xpfit._analysis.inference import summary
+from xpfit._analysis.summary import Summary
 from xpfit._backends import Array, Backend
 from xpfit._cli.recipe import Recipe
 from xpfit._cli.stream import Parser
@@ -59,7 +60,7 @@ class _Collector:
         if not (gaps := np.isnan(values)).any():
             return values
         names = (column.name for column in (*self.recipe.features, self.recipe.target))
-        self.gaps += dict(zip(names, gaps.sum(axis=0).tolist(), strict=True))  # type: ignore[arg-type]
+        self.gaps += dict(zip(names, gaps.sum(axis=0).tolist(), strict=True))
         self.left_out += int(gaps.any(axis=1).sum())
         return values[~gaps.any(axis=1)]
 

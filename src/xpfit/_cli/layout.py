@@ -1,6 +1,7 @@
 """Finds the header and the data among the first records of a sheet."""
 
 import collections
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -15,41 +16,76 @@ class Layout(NamedTuple):
     width: int
 
 
+class _Body(NamedTuple):
+    """What the rows of data look like, judged from the lower half of the records."""
+
+    width: int
+    numeric: list[int]
+    missing: set[str]
+
+    def tally(self, record: Record) -> tuple[int, int]:
+        """The figures, and the words, that a record has in the numeric columns."""
+        cells = [record[j] for j in self.numeric if j < len(record)]
+        cells = [cell for cell in cells if cell not in self.missing and not DATE.fullmatch(cell)]
+        figures = sum(map(is_figure, cells))
+        return figures, len(cells) - figures
+
+    def is_data(self, record: Record) -> bool:
+        figures, words = self.tally(record)
+        return len(record) >= self.width and figures > words
+
+    def is_title(self, record: Record) -> bool:
+        alone = self.width > 1 and not any(record[1:])
+        return alone and record[0] not in self.missing and not is_figure(record[0])
+
+    def is_header(self, record: Record) -> bool:
+        """One stray word among the figures of a first row does not make it a header."""
+        figures, words = self.tally(record)
+        named = 2 * words >= len(self.numeric) and (words > 1 or not figures) and words > 0
+        return named and len(record) >= self.width - 1 and not self.is_title(record)
+
+
 def find(records: Sequence[Record], header_row: int | None, missing: Sequence[str]) -> Layout:
     """``header_row`` counts from 1; 0 says that there is none, and None leaves it to be found."""
-    filled = [(place, record) for place, record in enumerate(records) if any(record)]
+    filled = [place for place, record in enumerate(records) if any(record)]
     if not filled:
         raise ValueError("the file is empty")
-    lower = [record for _, record in filled[len(filled) // 2 :][:200]]
-    lengths = collections.Counter(map(len, lower))
-    width = max(lengths, key=lambda length: (lengths[length], length))
-    numeric = [j for j in range(width) if _mostly_figures([r[j] for r in lower if j < len(r)])]
-    _refuse_aligned_spaces(lower, numeric)
     if header_row is not None and not 0 <= header_row <= len(records):
         raise ValueError(f"--header-row is {header_row}, but the file has {len(records)} rows")
-    below = [(place, record) for place, record in filled if place >= (header_row or 0)]
-    above = _above_data(below, numeric, width, {*MISSING, *missing})
-    if header_row is None and not numeric:  # words alone: nothing can tell a header from data
-        above = below[:1]
-    start = above[-1][0] + 1 if above else header_row or 0
-    if header_row is not None:
-        return Layout(_fitted(records[header_row - 1], width) if header_row else None, start, width)
-    headers = [(place, r) for place, r in above if not numeric or _names_columns(r, numeric, width)]
-    if len(headers) > 1 and width > 1:
-        shown = " and ".join(
-            f"row {place + 1} ({', '.join(filter(None, r))[:40]})" for place, r in headers[-2:]
+    body = _body([records[place] for place in filled[len(filled) // 2 :][:200]], missing)
+    below = (place for place in filled if place >= (header_row or 0))
+    above = list(itertools.takewhile(lambda place: not body.is_data(records[place]), below))
+    headers = [place for place in above if body.is_header(records[place])]
+    titles = list(itertools.takewhile(lambda place: body.is_title(records[place]), above))
+    if header_row is not None:  # further rows of a header are passed over
+        start = max([header_row - 1, *headers]) + 1 if header_row else 0
+        return Layout(
+            _fitted(records[header_row - 1], body) if header_row else None, start, body.width
         )
+    if not body.numeric:  # words alone: nothing can tell a header from data
+        headers = above[len(titles) :][:1]
+    if len(headers) > 1:
+        shown = [f"row {i + 1} ({', '.join(filter(None, records[i]))[:40]})" for i in headers[-2:]]
         raise ValueError(
-            f"the header has several rows: {shown}. Pick one with --header-row {headers[-2][0] + 1}"
+            f"the header has several rows: {' and '.join(shown)}. "
+            f"Pick one with --header-row {headers[-2] + 1}"
         )
-    if not headers and below[0][1] in (
-        [*map(str, range(width))],
-        ["", *map(str, range(width - 1))],
-    ):
-        raise ValueError(
-            "row 1 may be data or the columns' numbers. Say which: --header-row 1, or 0 for no header"
-        )
-    return Layout(_fitted(headers[-1][1], width) if headers else None, start, width)
+    if headers:
+        return Layout(_fitted(records[headers[0]], body), headers[0] + 1, body.width)
+    numbers = [*map(str, range(body.width))]
+    if body.width > 1 and records[filled[0]] in (numbers, ["", *numbers[:-1]]):
+        raise ValueError("row 1 may be data or a header of numbers. Pass --header-row 0 or 1")
+    return Layout(None, titles[-1] + 1 if titles else 0, body.width)
+
+
+def _body(records: Sequence[Record], missing: Sequence[str]) -> _Body:
+    lengths = collections.Counter(map(len, records))
+    width = max(lengths, key=lambda length: (lengths[length], length))
+    numeric = [j for j in range(width) if _mostly_figures([r[j] for r in records if j < len(r)])]
+    spaced = sum(sum(map(bool, map(NUMBER.fullmatch, r[0].split()))) > 1 for r in records)
+    if width <= 2 and len(numeric) < 2 and 2 * spaced > len(records):
+        raise ValueError("the columns seem to be aligned with spaces. Pass --delimiter space")
+    return _Body(width, numeric, {*MISSING, *missing})
 
 
 def _mostly_figures(cells: Sequence[str]) -> bool:
@@ -57,65 +93,10 @@ def _mostly_figures(cells: Sequence[str]) -> bool:
     return bool(present) and 2 * sum(map(is_figure, present)) >= len(present)
 
 
-def _refuse_aligned_spaces(records: Sequence[Record], numeric: Sequence[int]) -> None:
-    counts = [sum(bool(NUMBER.fullmatch(word)) for word in record[0].split()) for record in records]
-    if (
-        len(numeric) < 2
-        and len(records[0]) <= 2
-        and 2 * sum(count > 1 for count in counts) > len(counts)
-    ):
-        raise ValueError("the columns seem to be aligned with spaces. Pass --delimiter space")
-
-
-def _above_data(
-    records: Sequence[tuple[int, Record]], numeric: Sequence[int], width: int, missing: set[str]
-) -> list[tuple[int, Record]]:
-    """Titles and headers: all before the first record that has figures and no words for them."""
-
-    def is_data(record: Record) -> bool:
-        cells = [record[j] for j in numeric if j < len(record) and record[j] not in missing]
-        figures = sum(map(is_figure, cells))
-        return (
-            len(record) >= width
-            and (figures > 0 or not numeric)
-            and 2 * figures > len(cells) - (not numeric)
-        )
-
-    first = next((i for i, (_, record) in enumerate(records) if is_data(record)), len(records))
-    named = [
-        i
-        for i, (_, record) in enumerate(records[:first])
-        if _names_columns(record, numeric, width, missing)
-    ]
-    if named:  # what follows the last header is data, however little it holds
-        return list(records[: named[-1] + 1])
-    titles = [
-        i
-        for i, (_, record) in enumerate(records[:first])
-        if record[0] not in missing and not is_figure(record[0]) and not any(record[1:])
-    ]
-    return list(records[: titles[-1] + 1]) if titles else []
-
-
-def _names_columns(
-    record: Record, numeric: Sequence[int], width: int, missing: set[str] | None = None
-) -> bool:
-    words = [
-        cell for j, cell in enumerate(record) if j in numeric and cell not in (missing or MISSING)
-    ]
-    words = [cell for cell in words if not is_figure(cell) and not DATE.fullmatch(cell)]
-    is_title = width > 1 and sum(map(bool, record)) == 1 and bool(record[0])
-    return (
-        not is_title
-        and len(record) >= width - 1
-        and 2 * len(words) >= len(numeric) > 0
-        and len(words) > (len(numeric) > 1)
-    )
-
-
-def _fitted(header: Record, width: int) -> Record:
+def _fitted(header: Record, body: _Body) -> Record:
     """R writes no name at all above its row names, so its header is one short."""
-    return ["", *header] if len(header) == width - 1 else (header + [""] * width)[:width]
+    short = len(header) == body.width - 1
+    return ["", *header] if short else (header + [""] * body.width)[: body.width]
 
 
 def end(records: Sequence[Record], width: int) -> int:

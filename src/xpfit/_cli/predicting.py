@@ -57,6 +57,6 @@ def _located(recipe: Recipe, table: Table) -> list[Column]:
     if table.width == recipe.width - 1 and recipe.target.place < recipe.width:  # without the target
         return [c._replace(place=c.place - (c.place > recipe.target.place)) for c in features]
     raise ValueError(
-        f"the model knows its columns by position, so the file must have the {recipe.width} columns "
-        f"that it was fitted on, less any target, but it has {table.width}"
+        f"the model knows its columns by position, so the file must have the {recipe.width} "
+        f"columns that it was fitted on, less any target, but it has {table.width}"
     )

@@ -60,4 +60,4 @@ class Recipe(NamedTuple):
             return Column(name, place, None if levels is None else tuple(levels))
 
         features = tuple(column(**each) for each in saved["features"])
-        return cls(**saved | {"features": features, "target": column(**saved["target"])})
+        return cls(features, column(**saved["target"]), *(saved[key] for key in cls._fields[2:]))

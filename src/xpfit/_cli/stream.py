@@ -1,4 +1,4 @@
-"""Parses a table's cells into batches of floats: NaN for a missing one, and an error for a bad one."""
+"""Parses cells into batches of floats, with NaN for a missing one and an error for a bad one."""
 
 import re
 import sys
@@ -115,9 +115,8 @@ class Parser:
         ((cell,),) = cursor.execute(query).fetchall()
         where = f"column {column.name!r} has {cell[:40]!r} in row {table.rows_above + row + 1}"
         if column.levels is not None:
-            raise ValueError(
-                f"{where}, a category that the fit has not seen; it knows {listed(column.levels, 8)}"
-            )
+            known = listed(column.levels, 8)
+            raise ValueError(f"{where}, a category that the fit has not seen; it knows {known}")
         first = "; if that row is the header, --header-row says so" * (
             row == 0 and not table.header
         )
@@ -134,15 +133,20 @@ def _cause(cell: str, dialect: Dialect) -> str:
     if cells.NUMBER.fullmatch(cell) and not np.isfinite(float(cell)):
         return "which is not finite. If it marks a gap, pass --missing " + repr(cell)
     if not cells.is_figure(cell) or "(" in cell:
-        unit = f" if {signs!r} is a unit, --strip {signs!r};" if cell[0].isdigit() and signs else ""
-        return f"which is no number. If it marks a gap, pass --missing {cell[:40]!r};{unit} if the column holds categories, --categorical"
+        unit = (
+            f" if {signs!r} is a unit, --strip {signs!r};" if cell[:1].isdigit() and signs else ""
+        )
+        return (
+            f"which is no number. If it marks a gap, pass --missing {cell[:40]!r};{unit} "
+            "if the column holds categories, --categorical"
+        )
     if signs:
         return (
             f"a number with a currency sign or other mark. Pass --strip {signs + dialect.strip!r}"
         )
     if dialect.decimal_comma or re.search(r"\..*[.,]", cell):
         return "a number with points. If they group thousands, pass --decimal-comma --strip ."
-    return "a number with a comma. For a decimal comma pass --decimal-comma; if it groups thousands, --strip ,"
+    return "a number with a decimal comma (pass --decimal-comma) or with thousands (pass --strip ,)"
 
 
 def _show_progress(rows: int, *, finished: bool) -> None:

@@ -12,6 +12,7 @@ import numpy as np
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._core import ladder, rank, refine
+from xpfit._core.factor import padded
 from xpfit._core.moments import Centre, Moments
 from xpfit._core.precision import eps, targets
 from xpfit._core.system import System, probes
@@ -21,11 +22,16 @@ from xpfit._data.rows import Rows, Source, Units
 from xpfit._errors import Status
 
 
-class Settings(NamedTuple):
+class Plan(NamedTuple):
+    """What the caller has asked of descent."""
+
     intercept: bool
     standardize: bool
-    automatic: bool  # no learning rate was given
-    stops: bool  # tol is not zero
+    rate: Any  # None to take it from the curvature
+    tol: Any  # None never to stop early
+    start: tuple[Array, Array] | None
+    dtype: Any
+    several_targets: bool
 
 
 class Frame(NamedTuple):
@@ -45,6 +51,9 @@ class OnFactor(NamedTuple):
 
     def adjoint(self, be: Backend, r: Array) -> Array:
         return self.matrix.mT @ r
+
+    def squared_distance(self, be: Backend, r: Array) -> Array:
+        return be.squares(self.inverse @ r[..., 1:, :]) + r[..., :1, :] ** 2
 
 
 class OnRows(NamedTuple):
@@ -81,20 +90,17 @@ class Problem(NamedTuple):
     status: Array
 
 
-def pose(
-    source: Source, ridge: Array, start: tuple[Array, Array] | None, epochs: int, settings: Settings
-) -> Problem:
-    be, aims = source.backend, targets(source.backend, source.dtype)
-    if _rows_are_cheaper(source, epochs):
-        rows, found, units, status = whole(source, "descent"), None, None, None
-        if settings.standardize:
-            safe, status, found = ladder.in_safe_units(source, ridge, settings.intercept)
-            units = safe.rows.units
-        ridge = None if isinstance(ridge, float) and ridge == 0 else ridge
-        return _on_rows(rows, found, units, status, ridge, start, source.dtype, settings)
-    accuracy = aims.descent / 100 if settings.stops else 1e-3
-    source, system, status = ladder.decompose(source, ridge, settings.intercept, accuracy)
-    return _on_factor(be, system, source.rows.units, status, start, source.dtype, settings)
+def pose(source: Source, ridge: Array, epochs: int, plan: Plan) -> Problem:
+    be = source.backend
+    if not _rows_are_cheaper(source, epochs):
+        accuracy = 1e-3 if plan.tol is None else targets(be, source.dtype).descent / 100
+        source, system, status = ladder.decompose(source, ridge, plan.intercept, accuracy)
+        return _on_factor(be, system, source.rows.units, status, plan)
+    rows, found, status = whole(source, "descent"), None, None
+    if plan.standardize:
+        source, status, found = ladder.in_safe_units(source, ridge, plan.intercept)
+    ridge = None if isinstance(ridge, float) and ridge == 0 else ridge
+    return _on_rows(rows, found, source.rows.units, status, ridge, plan)
 
 
 def _rows_are_cheaper(source: Source, epochs: int) -> bool:
@@ -109,105 +115,90 @@ def _rows_are_cheaper(source: Source, epochs: int) -> bool:
     return bool(epochs < 1 + n / 75 * (1 + 2 * n / m))
 
 
-def _gains(
-    be: Backend, centre: Centre, squares: Array, ridged: Array, dtype: Any, automatic: bool
-) -> Array:
+def _gains(be: Backend, centre: Centre, squares: Array, ridged: Array, plan: Plan) -> Array:
     """One over each column's deviation, and zero for one that is constant but for rounding."""
-    varies = be.xp.sqrt(squares) > rank.noise(be, centre, squares, dtype)
+    varies = rank.varies(be, centre, squares, plan.dtype)
     # A ridge adds curvature that a z-score ignores, so the solver's own scaling counts it.
-    deviation = be.xp.sqrt((ridged if automatic else squares) / centre.weight)
+    deviation = be.xp.sqrt((ridged if plan.rate is None else squares) / centre.weight)
     return be.xp.where(varies, 1 / be.xp.where(varies, deviation, 1.0), 0.0)
 
 
 @compiled
 def _on_factor(
-    be: Backend,
-    system: System,
-    units: Units | None,
-    status: Array,
-    start: tuple[Array, Array] | None,
-    dtype: Any,
-    settings: Settings,
+    be: Backend, system: System, units: Units | None, status: Array, plan: Plan
 ) -> Problem:
     xp, (centre, R, qy, rest), n = be.xp, system.factor, system.root.shape[-2]
-    units = Units(xp.ones_like(system.norms), xp.ones_like(rest), None) if units is None else units
+    units = units or Units(xp.ones_like(system.norms), xp.ones_like(rest), None)
     share, x_mean = 1 / xp.sqrt(centre.weight), centre.mean[..., :n]
     gain, removed = 1 / units.X, xp.zeros_like(x_mean)
-    if settings.standardize:
-        gain = _gains(be, centre, system.squares, system.norms**2, dtype, settings.automatic)
-        removed = x_mean
+    if plan.standardize:
+        gain, removed = _gains(be, centre, system.squares, system.norms**2, plan), x_mean
     # The first row is the residual's mean, and the others are R's.
-    one = xp.full_like(share, float(settings.intercept))
-    top = xp.concat([one, (x_mean - removed) * gain], axis=-1)
-    matrix = xp.concat([xp.zeros_like(R[..., :1]), R * (gain * share)], axis=-1)
+    top = xp.concat(
+        [xp.full_like(share, float(plan.intercept)), (x_mean - removed) * gain], axis=-1
+    )
+    below = xp.concat([xp.zeros_like(R[..., :1]), R * (gain * share)], axis=-1)
     level, body = -centre.mean[..., n:], -qy
-    if start is not None:
-        coef = start[0] / units.X.mT * units.y
-        level, body = level + start[1] * units.y + x_mean @ coef, body + R @ coef
+    if plan.start is not None:
+        coef = plan.start[0] / units.X.mT * units.y
+        level, body = level + plan.start[1] * units.y + x_mean @ coef, body + R @ coef
     estimate = refine.solve(be, system)
     return Problem(
-        OnFactor(xp.concat([top, matrix], axis=-2), system.norms.mT * system.root),
-        Frame((gain * units.X).mT, removed / units.X, units.y),
-        xp.concat([level, body * share], axis=-2),
-        (rest * share) ** 2,
-        estimate.size * share,
-        estimate.error > targets(be, dtype).descent * (estimate.size + rest),
-        status,
+        operator=OnFactor(xp.concat([top, below], axis=-2), system.norms.mT * system.root),
+        frame=Frame((gain * units.X).mT, removed / units.X, units.y),
+        residual=xp.concat([level, body * share], axis=-2),
+        rest=(rest * share) ** 2,
+        size=estimate.size * share,
+        blurred=estimate.error > targets(be, plan.dtype).descent * (estimate.size + rest),
+        status=status,
     )
 
 
 @compiled
 def _on_rows(
-    rows: Rows,
-    found: Moments | None,
-    units: Units | None,
-    status: Array,
-    ridge: Array,
-    start: tuple[Array, Array] | None,
-    dtype: Any,
-    settings: Settings,
+    rows: Rows, found: Moments | None, units: Units | None, status: Array, ridge: Array, plan: Plan
 ) -> Problem:
-    be, xp, (*stack, m, n) = rows.backend, rows.backend.xp, rows.X.shape
-    X, y = be.cast(rows.X, dtype), be.cast(rows.y, dtype)
+    be, xp, (*stack, m, n), dtype = rows.backend, rows.backend.xp, rows.X.shape, plan.dtype
     weights = be.full((*stack, 1, 1), 1.0) if rows.weights is None else be.cast(rows.weights)
     weight = weights * m if rows.weights is None else xp.sum(weights, axis=-2, keepdims=True)
-    roots = be.cast(xp.sqrt(weights / weight), dtype)
-    frame = Frame(be.full((n, 1), 1.0), be.full((1, n), 0.0), be.full((1, 1), 1.0))
-    gain = mean = None
-    if found is not None:
-        squares, scale = found.squares[..., :n], 1.0 if units is None else units.X
-        ridged = squares + (0.0 if ridge is None else penalty(units, ridge))
-        gains = _gains(be, found.centre, squares, ridged, dtype, settings.automatic) * scale
-        frame = Frame(
-            gains.mT, found.centre.mean[..., :n] / scale, frame.unit if units is None else units.y
-        )
-        gain, mean = be.cast(frame.gain, dtype), be.cast(frame.mean, dtype)
-    ridge = None if ridge is None else be.cast(xp.sqrt(ridge / weight), dtype)
-    raw = OnRows(X, roots, None, None, ridge, be.full((), float(settings.intercept), dtype))
-    residual = -y * roots
-    if ridge is not None:
-        residual = xp.concat([residual, be.full((*stack, n, y.shape[-1]), 0.0, dtype)], axis=-2)
-    size = be.full((1, 1), 0.0)
-    if start is not None:
-        size = xp.sqrt(
-            be.squares(start[0] * frame.unit / xp.where(frame.gain > 0, frame.gain, math.inf))
-        )
-        residual = residual + raw.forward(be, be.cast(xp.concat(start[::-1], axis=-2), dtype))
     if status is None:  # bad values in X show in the first gradient
-        sound = (weight > 0) & (xp.min(weights, axis=-2, keepdims=True) >= 0)
-        status = be.full(weight.shape, Status.OK.value, xp.int32)
-        status = xp.where(sound | xp.isnan(weight), status, Status.BAD_WEIGHTS.value)
-    # The means come out after the product, and take as many digits as they exceed the spread.
-    lost = eps(be, dtype) * be.peaks(frame.gain * frame.mean.mT)
-    return Problem(
-        raw._replace(gain=gain, mean=mean),
-        frame,
-        residual * be.cast(frame.unit, dtype),
-        be.full((1, 1), 0.0, dtype),
-        be.cast(size, dtype),
-        lost > targets(be, dtype).descent,
-        status,
+        bad = (weight == 0) | (xp.min(weights, axis=-2, keepdims=True) < 0)
+        status = be.cast(bad, xp.int32) * Status.BAD_WEIGHTS.value
+    frame, roots = (
+        _frame(be, n, found, units, ridge, plan),
+        be.cast(xp.sqrt(weights / weight), dtype),
     )
+    residual, size = -be.cast(rows.y, dtype) * roots, be.full((1, 1), 0.0)
+    if ridge is not None:
+        ridge, residual = be.cast(xp.sqrt(ridge / weight), dtype), padded(be, residual, m + n)
+    ones = be.full((), float(plan.intercept), dtype)
+    operator = OnRows(be.cast(rows.X, dtype), roots, None, None, ridge, ones)
+    if plan.start is not None:
+        residual = residual + operator.forward(
+            be, be.cast(xp.concat(plan.start[::-1], axis=-2), dtype)
+        )
+        gain = xp.where(frame.gain > 0, frame.gain, math.inf)
+        size = xp.sqrt(be.squares(plan.start[0] * frame.unit / gain))
+    if found is not None:
+        operator = operator._replace(
+            gain=be.cast(frame.gain, dtype), mean=be.cast(frame.mean, dtype)
+        )
+    # The means come out after the product, and take as many digits as they exceed the spread.
+    blurred = eps(be, dtype) * be.peaks(frame.gain * frame.mean.mT) > targets(be, dtype).descent
+    residual, rest = residual * be.cast(frame.unit, dtype), be.full((1, 1), 0.0, dtype)
+    return Problem(operator, frame, residual, rest, be.cast(size, dtype), blurred, status)
+
+
+def _frame(
+    be: Backend, n: int, found: Moments | None, units: Units | None, ridge: Array, plan: Plan
+) -> Frame:
+    one = be.full((1, 1), 1.0)
+    if found is None:
+        return Frame(be.full((n, 1), 1.0), be.full((1, n), 0.0), one)
+    squares, (scale, unit, _) = found.squares[..., :n], units or (one, one, one)
+    ridged = squares if ridge is None else squares + penalty(units, ridge)
+    gains = _gains(be, found.centre, squares, ridged, plan) * scale
+    return Frame(gains.mT, found.centre.mean[..., :n] / scale, unit)
 
 
 def steepest_curvature(be: Backend, problem: Problem) -> float:

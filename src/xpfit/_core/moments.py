@@ -93,7 +93,7 @@ def _sample(rows: Rows) -> Rows:
     every = m // min(127, max(15, m // 16)) | 1
     X, y, weights = (None if x is None else x[..., ::every, :] for x in rows[1:4])
     if be is SPARSE:  # as zeros, since a shift would fill it in
-        X = be.full(X.shape, 0.0)
+        X = be.full((len(range(0, m, every)), rows.X.shape[-1]), 0.0)
     return rows.block(X, y, weights)
 
 

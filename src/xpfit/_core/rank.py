@@ -26,6 +26,11 @@ def noise(be: Backend, centre: Centre, squares: Array, stored: Any) -> Array:
     return 2 * eps(be, stored) * raw + factoring_noise(be) * be.xp.sqrt(squares)
 
 
+def varies(be: Backend, centre: Centre, squares: Array, stored: Any) -> Array:
+    """Whether each column is more than a constant and its rounding."""
+    return be.xp.sqrt(squares) > noise(be, centre, squares, stored)
+
+
 def row_space(be: Backend, R: Array, noise: Array, units: Array) -> Span:
     """Express all columns by the largest independent ones, and build the row space from that.
 

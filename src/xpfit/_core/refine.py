@@ -65,7 +65,7 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool) -> Es
         levels = levels if be.readable(estimate.error) else levels[1:]  # less to compile
     n, k = estimate.coef.shape[-2:]
     rows = min(
-        be.block_rows((*source.shape[:-1], max(n, 4 * k))), 1 << (16 if is_double(be) else 12)
+        be.block_rows((*source.shape[:-1], 2 * max(n, 4 * k))), 1 << (16 if is_double(be) else 12)
     )
     bits = twofold.slice_bits(be, max(2 * rows, n))
     aims = targets(be, source.dtype)
@@ -164,15 +164,17 @@ def _sliced(
     if block.weights is not None:
         X = xp.where(block.weights > 0, X, shift)
     scale = 1 / twofold.power_of_two(be, xp.where(spread > 0, spread, xp.abs(shift) + 1))
-    gaps = be.shifted(X, shift, None, be.wide) * scale
-    reach = xp.maximum(
-        xp.max(gaps, axis=(-2, -1), keepdims=True), -xp.min(gaps, axis=(-2, -1), keepdims=True)
-    )
+    reach = _reach(be, be.shifted(X, shift, None, be.wide) * scale)
     scale = scale * twofold.fitting(be, reach + 1, bits)
     cuts = (twofold.cut(be, x * scale, bits, slices) for x in (X, shift))
     return [
         be.shifted(part, origin, None, be.wide) for part, origin in zip(*cuts, strict=True)
     ], scale
+
+
+def _reach(be: Backend, x: Array) -> Array:
+    most, least = (f(x, axis=(-2, -1), keepdims=True) for f in (be.xp.max, be.xp.min))
+    return be.xp.maximum(most, -least)
 
 
 def _add_pairs(be: Backend, a: tuple[Pair, ...], b: tuple[Pair, ...]) -> tuple[Pair, ...]:

@@ -59,9 +59,7 @@ def from_whitened(
     grading = xp.sqrt(xp.mean(sizes, axis=-1, keepdims=True))
     # If the first factor was so poor that the second is ill-conditioned, that counts squared.
     second_root = first.factor.R @ root
-    left = largest_singular_value(be, second.R, None) * largest_singular_value(
-        be, second_root, None
-    )
+    left = spectral_norm(be, second.R, None) * spectral_norm(be, second_root, None)
     error = ROUNDING * eps(be) * (system.condition * grading + left**2)
     return system._replace(error=system.error + error)
 
@@ -144,8 +142,8 @@ def _assess(
     """Estimate the condition. ``error`` is zero, or infinite if rounding could explain a column."""
     xp = be.xp
     norms = xp.sqrt(squares + penalty)
-    stretch = largest_singular_value(be, root.mT, norms)
-    condition = stretch * largest_singular_value(be, factor.R, 1 / (norms + tiny(be)))
+    stretch = spectral_norm(be, root.mT, norms)
+    condition = stretch * spectral_norm(be, factor.R, 1 / (norms + tiny(be)))
     error = xp.zeros_like(stretch)
     if stored is not None:
         noise = rank.noise(be, factor.centre, squares, stored)
@@ -155,8 +153,8 @@ def _assess(
     return System(factor, root, squares, norms, stretch, condition, error, count, dependent)
 
 
-def largest_singular_value(be: Backend, a: Array, scale: Array) -> Array:
-    """An estimate of that of ``a * scale``."""
+def spectral_norm(be: Backend, a: Array, scale: Array) -> Array:
+    """An estimate of the largest singular value of ``a * scale``."""
     xp, n = be.xp, a.shape[-1]
     if n <= 32:  # a bound from the rows of the squared Gram matrix, good to a factor n^(1/8)
         a = a if scale is None else a * scale

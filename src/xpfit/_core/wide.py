@@ -6,14 +6,14 @@ The solution of least norm is ``Z.mT @ a``, where Z is the centred, weighted X a
 
 import functools
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core.answer import Answer, by_columns
 from xpfit._core.precision import ROUNDING, eps, targets, tiny
-from xpfit._core.system import largest_singular_value
+from xpfit._core.system import spectral_norm
 from xpfit._data.prepare import whole
 from xpfit._data.rows import Rows, Source, add
 from xpfit._errors import Status
@@ -40,84 +40,92 @@ def _with_ridge(be: Backend, answer: Answer, ridge: Array, n: int) -> Answer:
     )
 
 
+class _Centring(NamedTuple):
+    """Centres and weights columns, which are held as rows so that they can be taken in blocks."""
+
+    anchor: Array  # picks the heaviest row, whose values as a shift zero the constant columns
+    shares: Array  # of the weight; None without an intercept
+    roots: Array  # of the weights; None without any
+
+    def __call__(self, be: Backend, columns: Array) -> tuple[Array, Array]:
+        """The columns of Z, and their means."""
+        columns = be.cast(be.dense(columns))
+        mean = be.xp.zeros_like(columns[..., :1])
+        if self.shares is not None:
+            shift = columns @ self.anchor
+            columns = columns - shift
+            offset = columns @ self.shares
+            columns -= offset
+            mean = shift + offset
+        return columns if self.roots is None else columns * self.roots, mean
+
+
+class _Inverse(NamedTuple):
+    root: Array
+    condition: Array  # at a unit diagonal
+    norm: Array
+
+    def times(self, v: Array) -> Array:
+        return self.root @ (self.root.mT @ v)
+
+
 @compiled
 def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tuple[Answer, Array]:
     be, xp, (*stack, m, n) = rows.backend, rows.backend.xp, rows.X.shape
-    weights = be.full((*stack, 1, m), 1.0) if rows.weights is None else be.cast(rows.weights).mT
-    weight, roots = xp.sum(weights, axis=-1, keepdims=True), xp.sqrt(weights)
-    heaviest = be.cast(xp.argmax(weights, axis=-1, keepdims=True))
-    anchor = be.cast(be.from_numpy(np.arange(m), be.wide) == heaviest)
+    weights = be.full((*stack, m, 1), 1.0) if rows.weights is None else be.cast(rows.weights)
+    weight, roots = xp.sum(weights, axis=-2, keepdims=True), xp.sqrt(weights).mT
+    heaviest = be.cast(xp.argmax(weights, axis=-2, keepdims=True))
+    anchor = be.cast(be.from_numpy(np.arange(m)[:, None], be.wide) == heaviest)
+    centred = _Centring(
+        anchor, weights / weight if intercept else None, None if rows.weights is None else roots
+    )
+    columns, size = be.transposed(rows.X), be.block_rows((*stack, n, m))
 
-    def centred(columns: Array) -> tuple[Array, Array]:
-        """Columns, held as rows, and their means. A stored row as shift zeroes constant ones."""
-        columns = be.cast(be.dense(columns))
-        mean = xp.zeros_like(columns[..., :1])
-        if intercept:
-            shift = columns @ anchor.mT
-            columns = columns - shift
-            mean = columns @ (weights / weight).mT
-            columns, mean = columns - mean, shift + mean
-        return columns if rows.weights is None else columns * roots, mean
+    def summed(kernel: Any, *beside: Array) -> Any:
+        def of_block(block: Array, *more: Array) -> Any:
+            return kernel(*centred(be, block), *more)
 
-    columns, size = (be.transposed(rows.X),), be.block_rows((*stack, n, m))
-    summed = functools.partial(add, be)
+        return be.fold(of_block, functools.partial(add, be), (columns, *beside), size)
 
-    def products(block: Array) -> tuple[Array, ...]:
-        Z, mean = centred(block)
-        return be.squares(mean), *be.panels(Z)
+    def combined(a: Array) -> tuple[Array, Array]:
+        """``Z.mT @ a``, and the columns' means."""
 
-    def coefficients(a: Array) -> Array:
-        return be.map(
-            lambda block: xp.concat([(Z := centred(block))[0] @ a, Z[1]], axis=-1), columns, size
-        )
+        def of_block(block: Array) -> Array:
+            Z, mean = centred(be, block)
+            return xp.concat([Z @ a, mean], axis=-1)
 
-    mean_squares, *panels = be.fold(products, summed, columns, size)
-    y, y_mean = centred(rows.y.mT)
-    root, condition, blur = _inverse_root(be, be.symmetric(panels), roots, ridge, intercept)
-    aims, a = targets(be, stored), root @ (root.mT @ y.mT)
-    first = coefficients(a)
-    coef, mean = first[..., :-1], first[..., -1:]
+        both = be.map(of_block, (columns,), size)
+        return both[..., :-1], both[..., -1:]
 
     def refined(solution: tuple[Array, Array]) -> tuple[Array, Array]:
         coef, a = solution
-        (fitted,) = be.fold(
-            lambda block, part: (be.cross(centred(block)[0], part),), summed, (*columns, coef), size
-        )
-        step = root @ (root.mT @ (y.mT - fitted - ridge * a))
-        return coef + coefficients(step)[..., :-1], a + step
+        (fitted,) = summed(lambda Z, _, part: (be.cross(Z, part),), coef)
+        step = inverse.times(y.mT - fitted - ridge * a)
+        return coef + combined(step)[0], a + step
 
-    error = ROUNDING * eps(be) * condition**2
+    products = be.symmetric(summed(lambda Z, _: be.panels(Z)))
+    inverse, (y, y_mean) = _inverse(be, products, roots, ridge, intercept), centred(be, rows.y.mT)
+    a, aims = inverse.times(y.mT), targets(be, stored)
+    (coef, mean), error = combined(a), ROUNDING * eps(be) * inverse.condition**2
     coef, a = be.branch(error > aims.solution, refined, (coef, a))
-    loss = ridge * (ridge * be.squares(a) + be.squares(coef)) / (2 * weight)
-    count = xp.sum(be.cast(weights > 0), axis=-1, keepdims=True) - int(intercept)
+    rank = xp.sum(be.cast(weights > 0), axis=-2, keepdims=True) - int(intercept)
     answer = Answer(
-        coef,
-        y_mean.mT - mean.mT @ coef,
-        loss,
-        count,
-        xp.full_like(count, math.inf),
-        be.full((*stack, 1, n), True, xp.bool),
-        be.full(count.shape, Status.OK.value, xp.int32),
-        None,
+        coef=coef,
+        intercept=y_mean.mT - mean.mT @ coef,
+        loss=ridge * (ridge * be.squares(a) + be.squares(coef)) / (2 * weight),
+        rank=rank,
+        condition=xp.full_like(rank, math.inf),
+        dependent=be.full((*stack, 1, n), True, xp.bool),
+        status=be.full(rank.shape, Status.OK.value, xp.int32),
+        root=None,
     )
-    noise = 2 * eps(be, stored) * xp.sqrt(weight * mean_squares / min(m, n))
-    settled = (
-        (error <= aims.factor)
-        & (eps(be) * condition <= aims.solution)
-        & (noise * blur < 0.5)
-        & xp.all(
-            xp.isfinite(be.peaks(coef)) & xp.isfinite(answer.intercept), axis=-1, keepdims=True
-        )
-    )
-    return answer, ~settled
+    noise = 2 * eps(be, stored) * xp.sqrt(weight * be.squares(mean) / m)
+    accurate = (error <= aims.factor) & (eps(be) * inverse.condition <= aims.solution)
+    return answer, ~(accurate & (noise * inverse.norm < 0.5) & xp.isfinite(answer.intercept))
 
 
-def _inverse_root(
-    be: Backend, K: Array, roots: Array, ridge: Array, intercept: bool
-) -> tuple[Array, Array, Array]:
-    """The inverse of the Cholesky factor, its condition at a unit diagonal, and its norm."""
-    xp = be.xp
-    diagonal = be.diagonal_of(K) + ridge
+def _inverse(be: Backend, K: Array, roots: Array, ridge: Array, intercept: bool) -> _Inverse:
+    xp, diagonal = be.xp, be.diagonal_of(K) + ridge
     # Centring and rows of weight zero leave null vectors that are known, and y has no part in them.
     typical = xp.mean(diagonal, axis=-1, keepdims=True)
     K = K + be.diagonal(xp.where(roots > 0, 0.0, typical) + ridge)
@@ -127,8 +135,6 @@ def _inverse_root(
         K = K + (lift * unit).mT * unit
     R, norms = be.cholesky(K), xp.sqrt(be.diagonal_of(K))
     root = be.invert_upper(R)
-    condition = largest_singular_value(be, R, 1 / norms) * largest_singular_value(
-        be, root.mT, norms
-    )
+    condition = spectral_norm(be, R, 1 / norms) * spectral_norm(be, root.mT, norms)
     in_range = xp.min(norms, axis=-1, keepdims=True) > tiny(be) ** 0.25
-    return root, xp.where(in_range, condition, math.inf), largest_singular_value(be, root, None)
+    return _Inverse(root, xp.where(in_range, condition, math.inf), spectral_norm(be, root, None))

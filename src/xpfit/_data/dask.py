@@ -75,7 +75,7 @@ def aligned(*arrays: Array) -> list[Array]:
     unknown = [math.isnan(x.shape[0]) for x in present]
     if any(unknown) and not (all(unknown) and len({x.numblocks[0] for x in present}) == 1):
         given = [None if x is None else x.copy().compute_chunk_sizes() for x in given]
-    first = given[0]
+    first: Array = given[0]
 
     def like_first(x: Array) -> Array:
         chunks = {1: -1} if x.ndim == 2 else {}

@@ -12,7 +12,7 @@ from xpfit._data.rows import Rows, Source
 
 class _Flaw(NamedTuple):
     argument: str
-    index: tuple[int, ...]  # stack, row, column
+    place: tuple[int, ...]  # stack, row, column
     value: float
 
 
@@ -45,7 +45,7 @@ def check_values(source: Source, name: str = "X") -> None:
     _, flaw = _search(source.rows) if whole else source.reduce(_search, _first)
     if flaw is None:
         return
-    *stack, row, column = flaw.index
+    *stack, row, column = flaw.place
     names = {"X": source.labels.columns, "y": source.labels.targets}.get(flaw.argument)
     place = f"row {row}"
     if names or flaw.argument == "X" or (flaw.argument == "y" and source.labels.several_targets):
@@ -92,6 +92,6 @@ def _find(argument: str, x: Array, is_bad: Callable[[Array], Array]) -> _Flaw | 
 def _first(be: Backend, a: _Search, b: _Search) -> _Search:
     flaw = a.flaw
     if flaw is None and b.flaw is not None:
-        *stack, row, column = b.flaw.index
-        flaw = b.flaw._replace(index=(*stack, a.rows + row, column))
+        *stack, row, column = b.flaw.place
+        flaw = b.flaw._replace(place=(*stack, a.rows + row, column))
     return _Search(a.rows + b.rows, flaw)

@@ -27,7 +27,7 @@ def prepare(X: Any, y: Any, weights: Any = None, device: Any = None) -> Source:
     y = _beside(X, y, "y")
     weights = None if weights is None else _beside(X, weights, "weights")
     be, kind = backend_for(X), Source
-    if type(X) is not np.ndarray and compat.is_dask_array(X):
+    if _is_dask(X):
         from xpfit._data import dask
 
         (X, y, weights), kind = dask.aligned(X, y, weights), dask.DaskSource
@@ -36,11 +36,14 @@ def prepare(X: Any, y: Any, weights: Any = None, device: Any = None) -> Source:
     return source if device is None else _sent(source, device)
 
 
+def _is_dask(x: Array) -> bool:
+    return type(x) is not np.ndarray and compat.is_dask_array(x)
+
+
 def _beside(X: Array, value: Any, name: str) -> Array:
     array = as_array(value, name, X)
-    if type(array) is not np.ndarray and compat.is_dask_array(array):
-        if not compat.is_dask_array(X):
-            raise TypeError(f"{name} is a Dask array but X is not; convert them to one library")
+    if _is_dask(array) and not _is_dask(X):
+        raise TypeError(f"{name} is a Dask array but X is not; convert them to one library")
     check_together(X, array, name)
     return array
 
@@ -146,6 +149,6 @@ def check_memory(source: Source, *, square: bool = False, copies: int = 1) -> No
     if needed > 1 << 28 and needed > (present := source.backend.memory()):
         raise ValueError(
             f"X has shape {source.shape}: its Gram matrix takes {needed / 8e9:,.1f} GB and solving "
-            f"with it needs {needed / 1e9:,.1f} GB of memory, but there are {present / 1e9:,.1f} GB. "
-            "gradient_descent on rows in memory needs no Gram matrix"
+            f"it needs {needed / 1e9:,.1f} GB of memory, but there are {present / 1e9:,.1f} GB"
+            ". gradient_descent on rows in memory needs no Gram matrix"
         )

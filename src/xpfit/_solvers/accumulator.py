@@ -7,6 +7,7 @@ from xpfit._backends import Array, Backend
 from xpfit._core import factor as factors
 from xpfit._core.factor import Compressed, Factor
 from xpfit._core.ladder import compress
+from xpfit._core.moments import Centre
 from xpfit._data import frame
 from xpfit._data.array import backend_for, check_together
 from xpfit._data.flaws import check_values
@@ -121,7 +122,7 @@ class Accumulator(Reduced):
             raise ValueError("this Accumulator was saved by a newer xpfit; upgrade to read it")
         Accumulator.__init__(self)
         if "factor" in state:
-            factor = Factor(factors.Centre(*state["factor"][:3]), *state["factor"][3:])
+            factor = Factor(Centre(*state["factor"][:3]), *state["factor"][3:])
             self._begin(factor, state["dtype"], Labels(*state["labels"]), state["rows"])
             self._weighted = state["weighted"]
 

@@ -3,6 +3,7 @@
 import dataclasses
 import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
 import array_api_compat as compat
@@ -160,17 +161,10 @@ def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Array:
 
 
 @compiled
-def outward(
-    be: Backend,
-    coef: Array,
-    intercept: Array,
-    loss: Array,
-    status: Array,
-    dtype: Any,
-    several: bool,
-) -> tuple[Array, Array, Array, Array]:
-    """The solution in the caller's shapes and dtype, with NaN where it has failed."""
-    xp, coef, intercept = be.xp, be.cast(coef, dtype), be.cast(intercept, dtype)
+def outward(be: Backend, solution: Sequence[Array], dtype: Any, several: bool) -> dict[str, Array]:
+    """Coefficients, intercept, J and status in the caller's shapes and dtype; NaN on failure."""
+    xp, (coef, intercept, loss, status) = be.xp, solution
+    coef, intercept = be.cast(coef, dtype), be.cast(intercept, dtype)
     finite = xp.all(
         xp.isfinite(xp.concat([coef, intercept], axis=-2)), axis=(-2, -1), keepdims=True
     )
@@ -178,11 +172,12 @@ def outward(
     if not be.readable(status):
         poison = xp.where(status >= Status.DIVERGED.value, xp.nan, xp.ones_like(intercept))
         coef, intercept, loss = coef * poison, intercept * poison, loss * poison
-    intercept, loss = (
-        per_target(be, intercept, dtype, several),
-        per_target(be, loss, dtype, several),
-    )
-    return coef if several else coef[..., 0], intercept, loss, status[..., 0, 0]
+    return {
+        "coef": coef if several else coef[..., 0],
+        "intercept": per_target(be, intercept, dtype, several),
+        "loss": per_target(be, loss, dtype, several),
+        "status": status[..., 0, 0],
+    }
 
 
 @compiled

@@ -1,14 +1,14 @@
-"""The iterative solver."""
+"""The iterative solver: pose the problem, run blocks of epochs, and report how it ended."""
 
-import functools
-import math
 import operator
 import sys
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NoReturn
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.descent import OnFactor, Problem, Settings, pose, steepest_curvature
-from xpfit._core.precision import eps, targets, tiny
+from xpfit._core import epochs as update
+from xpfit._core.descent import OnFactor, Plan, Problem, pose, steepest_curvature
+from xpfit._core.epochs import State
+from xpfit._core.precision import targets
 from xpfit._data.prepare import check_memory, detached, number
 from xpfit._data.rows import Source
 from xpfit._errors import ConvergenceWarning, DivergenceError, Status, warn
@@ -16,20 +16,6 @@ from xpfit._solvers.fit import Fit, outward, record, with_ridge_status, worst
 from xpfit._solvers.inputs import parameters, source_of
 
 _BLOCK = 512  # epochs between two looks from Python
-_BLOW_UP = 1e4  # an unstable run goes on until J has grown this much, so that its history shows it
-
-
-class _State(NamedTuple):
-    change: Array
-    residual: Array
-    loss: Array
-    direction: Array
-    slope: Array  # the squared norm of the last gradient
-    flattest: Array  # the least curvature met so far
-    running: Array
-    unstable: Array
-    epochs: Array
-    history: Array
 
 
 def gradient_descent(
@@ -78,215 +64,67 @@ def gradient_descent(
     DivergenceError
         If the learning rate is too large. It names the largest stable rate.
     """
-    given = source_of(X, y, weights, device)
-    be, source, epochs = given.backend, detached(given), _count(epochs)
-    ridge = number(ridge, "ridge", source)
-    rate = (
-        None
-        if learning_rate is None
-        else number(learning_rate, "learning_rate", source, positive=True)
-    )
+    source, epochs = source_of(X, y, weights, device), _count(epochs)
+    be, ridge = source.backend, number(ridge, "ridge", source)
+    if learning_rate is not None:
+        learning_rate = number(learning_rate, "learning_rate", source, positive=True)
     tol = targets(be, source.dtype).tol if tol is None else number(tol, "tol", source)
-    settings = Settings(
-        bool(intercept), bool(standardize), rate is None, not isinstance(tol, float) or tol > 0
-    )
-    start = _start(source, start, epochs, settings.intercept)
-    inputs = (*given.rows[1:4], ridge, rate, *(start or ()))
-    ridge, rate, start = (
-        be.detach(ridge),
-        be.detach(rate),
-        start and (be.detach(start[0]), be.detach(start[1])),
+    start = _start(source, start, epochs, intercept)
+    plan = Plan(
+        intercept=bool(intercept),
+        standardize=bool(standardize),
+        rate=be.detach(learning_rate),
+        tol=None if isinstance(tol, float) and tol == 0 else be.detach(tol),
+        start=start and (be.detach(start[0]), be.detach(start[1])),
+        dtype=source.dtype,
+        several_targets=source.labels.several_targets,
     )
     if not source.in_memory:
         check_memory(source)
     with be.scope():
-        problem = pose(source, ridge, start, epochs, settings)
-        if not be.readable(ridge):
+        problem = pose(detached(source), be.detach(ridge), epochs, plan)
+        if not be.readable(be.detach(ridge)):
             problem = problem._replace(status=with_ridge_status(be, problem.status, ridge))
-        state, history = _descend(source, problem, rate, tol, epochs, settings, progress)
-        *values, status, made = _result(
-            be, problem, state, start, source.dtype, source.labels.several_targets, settings
-        )
-        outcome = worst(source, status)
+        state, history = _descend(be, problem, plan, epochs, progress)
+        fields = _fields(be, problem, plan, state) | {"history": history}
+        outcome = worst(source, fields["status"])
         if outcome == Status.DIVERGED:
-            _diverged(be, problem, rate, history, settings)
+            raise _divergence(be, problem, plan, history)
     if outcome == Status.NOT_CONVERGED:
-        warn(_shortfall(be, problem, epochs, tol), ConvergenceWarning)
-    if type(source) is Source:
-        *values, history = be.with_derivative((*values, history), _no_derivative, (), inputs)
-    fields = dict(zip(("coef", "intercept", "loss"), values, strict=True))
-    return record(
-        source,
-        settings.intercept,
-        **fields,
-        status=status,
-        ridge=ridge,
-        history=history,
-        epochs=made,
-    )
+        warn(_shortfall(be, problem, plan, epochs), ConvergenceWarning)
+    inputs = (*source.rows[1:4], ridge, learning_rate, *(start or ()))
+    names = ("coef", "intercept", "loss", "history")
+    guarded = be.with_derivative(tuple(map(fields.get, names)), _no_derivative, (), inputs)
+    fields |= zip(names, guarded, strict=True)
+    return record(source, plan.intercept, ridge=ridge, **fields)
 
 
 def _descend(
-    source: Source,
-    problem: Problem,
-    rate: Any,
-    tol: Any,
-    epochs: int,
-    settings: Settings,
-    progress: bool,
-) -> tuple[_State, Array]:
-    be, shape = source.backend, (source.dtype, source.labels.several_targets)
-    state = _first_state(be, problem, tol, settings)
-    if not (be.readable(state.loss) and be.readable(rate)):
-        whole_run: tuple[_State, Array] = _run(
-            be, problem, state, rate, tol, float(epochs), epochs, shape, settings
-        )
-        return whole_run
+    be: Backend, problem: Problem, plan: Plan, epochs: int, progress: bool
+) -> tuple[State, Array]:
+    """The last state, and the history."""
+    state = update.begin(be, problem, plan)
+    if not (be.readable(state.loss) and be.readable(plan.rate)):
+        return update.run(be, problem, plan, state, float(epochs), epochs)
     block = 8 if progress and not isinstance(problem.operator, OnFactor) else _BLOCK
-    pieces, made = [], 0
+    made, pieces = 0, list[Array]()
     while not pieces or (made < epochs and be.any(state.running)):
-        limit = float(min(block, epochs - made))
-        state, piece = _run(be, problem, state, rate, tol, limit, block, shape, settings)
+        state, piece = update.run(be, problem, plan, state, float(min(block, epochs - made)), block)
         pieces.append(piece)
         made = int(be.to_numpy(state.epochs).max())
         if progress:
             loss = (be.to_numpy(state.loss) / be.to_numpy(problem.frame.unit) ** 2).mean()
-            print(
-                f"\repoch {made:,} of at most {epochs:,}: J = {loss:<12.6g}",
-                end="",
-                file=sys.stderr,
-                flush=True,
-            )
+            line = f"epoch {made:,} of at most {epochs:,}: J = {loss:<12.6g}"
+            print("\r" + line, end="", file=sys.stderr, flush=True)
     if progress:
         print(file=sys.stderr)
-    return state, be.joined(pieces, made, len(source.shape) - 2)
+    return state, be.joined(pieces, made, state.loss.ndim - 2)
 
 
 @compiled
-def _first_state(be: Backend, problem: Problem, tol: Any, settings: Settings) -> _State:
-    xp, residual = be.xp, problem.residual
-    loss = _loss(be, problem, residual)
-    zero = be.full(
-        (*loss.shape[:-2], problem.frame.gain.shape[-2] + 1, loss.shape[-1]), 0.0, loss.dtype
-    )
-    running = xp.isfinite(loss) & (problem.status == Status.OK.value)
-    if settings.stops and isinstance(problem.operator, OnFactor):
-        running = running & _far(be, problem, residual, _reach(be, problem, tol))
-    no, count = be.full(loss.shape, False, xp.bool), xp.zeros_like(problem.status)
-    one = xp.ones_like(loss)
-    return _State(zero, residual, loss, zero, one, one * math.inf, running, no, count, None)
-
-
-@compiled
-def _run(
-    be: Backend,
-    problem: Problem,
-    state: _State,
-    rate: Any,
-    tol: Any,
-    limit: float,
-    length: int,
-    shape: tuple[Any, bool],
-    settings: Settings,
-) -> tuple[_State, Array]:
-    """Up to ``limit`` epochs, and their history, padded with NaN to ``length``."""
-    (dtype, several), (*stack, _, k) = shape, state.loss.shape
-    ceiling = _BLOW_UP * _loss(be, problem, problem.residual)
-    rate = rate if rate is None or isinstance(rate, float) else be.cast(rate, state.loss.dtype)
-    epoch = functools.partial(
-        _epoch, be, problem, rate, tol, _reach(be, problem, tol), ceiling, settings
-    )
-    state = state._replace(history=be.full((*stack, length, k), math.nan, state.loss.dtype))
-    if length:
-        state = be.loop(epoch, state, operator.attrgetter("running"), limit, cheap=True)
-    history = be.cast(be.cast(state.history) / problem.frame.unit / problem.frame.unit, dtype)
-    return state._replace(history=None), history if several else history[..., 0]
-
-
-def _epoch(
-    be: Backend,
-    problem: Problem,
-    rate: Any,
-    tol: Any,
-    reach: Array,
-    ceiling: Array,
-    settings: Settings,
-    index: Any,
-    state: _State,
-) -> _State:
-    """One update. The textbook's is the one with no momentum and a fixed step."""
-    xp, small = be.xp, tiny(be, state.loss.dtype) / eps(be, state.loss.dtype)
-    gradient = problem.operator.adjoint(be, state.residual)
-    slope = be.squares(gradient)
-    direction = -gradient
-    if settings.automatic:
-        direction = direction + slope / (state.slope + small) * state.direction
-    image = problem.operator.forward(be, direction)
-    curve, unstable = be.squares(image), state.unstable
-    if settings.automatic:
-        rate = -xp.sum(gradient * direction, axis=-2, keepdims=True) / (curve + small)
-    else:  # exactly the steps that raise J
-        unstable = unstable | (state.running & (rate * curve > 2.000001 * slope + small))
-    step = rate * be.cast(state.running, slope.dtype)
-    change, residual = state.change + step * direction, state.residual + step * image
-    loss, flattest = _loss(be, problem, residual), state.flattest
-    running = state.running & (loss <= ceiling)
-    if settings.stops and isinstance(problem.operator, OnFactor):
-        running = running & _far(be, problem, residual, reach)
-    elif settings.stops:
-        # The optimum lies within the gradient over the least curvature.
-        curvature = curve / (be.squares(direction) + small)
-        flattest = xp.minimum(flattest, curvature)
-        size = problem.size + xp.sqrt(be.squares(change[..., 1:, :]))
-        noise = eps(be, loss.dtype) ** 2 * loss * curvature + small
-        running = running & (slope > (tol * size * flattest) ** 2) & (slope > noise)
-    active = xp.any(state.running, axis=-1, keepdims=True)
-    history = be.put(state.history, index, xp.where(active, state.loss, xp.nan)[..., 0, :])
-    epochs = state.epochs + be.cast(active, state.epochs.dtype)
-    return _State(
-        change, residual, loss, direction, slope, flattest, running, unstable, epochs, history
-    )
-
-
-def _loss(be: Backend, problem: Problem, residual: Array) -> Array:
-    return (be.squares(residual) + problem.rest) * 0.5
-
-
-def _reach(be: Backend, problem: Problem, tol: Any) -> Array:
-    """The squared distance from the optimum at which to stop."""
-    return (tol * problem.size) ** 2 + eps(be) ** 2 * _loss(be, problem, problem.residual)
-
-
-def _far(be: Backend, problem: Problem, residual: Array, reach: Array) -> Array:
-    assert isinstance(problem.operator, OnFactor)
-    distance = be.squares(problem.operator.inverse @ residual[..., 1:, :])
-    return distance + residual[..., :1, :] ** 2 > reach
-
-
-@compiled
-def _result(
-    be: Backend,
-    problem: Problem,
-    state: _State,
-    start: tuple[Array, Array] | None,
-    dtype: Any,
-    several: bool,
-    settings: Settings,
-) -> tuple[Array, ...]:
-    xp, (gain, mean, unit), change = be.xp, problem.frame, be.cast(state.change)
-    coef = gain * change[..., 1:, :] / unit
-    intercept = change[..., :1, :] / unit - mean @ coef
-    if start is not None:
-        coef, intercept = coef + start[0], intercept + start[1]
-    status = problem.status
-    endings = [(Status.DIVERGED, state.unstable), (Status.NOT_FINITE, ~xp.isfinite(state.loss))]
-    if settings.stops:
-        endings.append((Status.NOT_CONVERGED, state.running | problem.blurred))
-    for ending, flags in endings:
-        reached = xp.any(flags, axis=-1, keepdims=True) & (status == Status.OK.value)
-        status = xp.where(reached, ending.value, status)
-    loss = be.cast(state.loss) / unit / unit
-    return *outward(be, coef, intercept, loss, status, dtype, several), state.epochs[..., 0, 0]
+def _fields(be: Backend, problem: Problem, plan: Plan, state: State) -> dict[str, Array]:
+    fields = outward(be, update.outcome(be, problem, plan, state), plan.dtype, plan.several_targets)
+    return fields | {"epochs": state.epochs[..., 0, 0]}
 
 
 def _count(epochs: Any) -> int:
@@ -307,33 +145,26 @@ def _start(source: Source, start: Any, epochs: int, intercept: bool) -> tuple[Ar
     if isinstance(start, Fit):
         start = (start.coef, start.intercept)
     pair = isinstance(start, tuple) and len(start) == 2 and not isinstance(start[0], int | float)
-    coef, level = parameters(source, *(start if pair else (start, 0.0)), "start's ")
+    coef, level = start if pair else (start, 0.0)
+    coef, level = parameters(source, coef, level, "start's ")
     return coef, level * float(intercept)
 
 
-def _diverged(
-    be: Backend, problem: Problem, rate: Any, history: Array, settings: Settings
-) -> NoReturn:
+def _divergence(be: Backend, problem: Problem, plan: Plan, history: Array) -> DivergenceError:
     limit = 2 / steepest_curvature(be, problem)
-    cure = (
-        "leave it at None"
-        if settings.standardize
-        else "leave it at None or standardize the columns"
+    message = (
+        f"gradient descent diverges at learning_rate={float(plan.rate):g}: the largest stable rate "
+        f"is {limit:.5g}. Lower it, or leave it to the solver"
     )
-    raise DivergenceError(
-        f"gradient descent diverges at learning_rate={float(rate):g}: the largest stable rate "
-        f"is {limit:.5g}. Lower it, or {cure}",
-        limit,
-        history,
-    )
+    return DivergenceError(message, limit, history)
 
 
-def _shortfall(be: Backend, problem: Problem, epochs: int, tol: Any) -> str:
+def _shortfall(be: Backend, problem: Problem, plan: Plan, epochs: int) -> str:
     if be.any(problem.blurred):
         return "the columns are too ill-conditioned for gradient descent; use normal_equation"
     return (
-        f"gradient descent did not come within tol={float(tol):g} of the optimum in {epochs:,} "
-        "epochs; allow more, or leave learning_rate and standardize at their defaults"
+        f"gradient descent did not come within tol={float(plan.tol):g} of the optimum in "
+        f"{epochs:,} epochs; allow more, or leave learning_rate and standardize at their defaults"
     )
 
 

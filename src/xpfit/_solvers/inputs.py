@@ -26,7 +26,7 @@ def source_of(X: Any, y: Any, weights: Any = None, device: Any = None) -> Source
 
 
 def parameters(source: Source, coef: Any, intercept: Any, owner: str = "") -> tuple[Array, Array]:
-    """The caller's coefficients as (..., n, k) and intercept as (..., 1, k), in the widest float."""
+    """The coefficients as (..., n, k) and the intercept as (..., 1, k), in the widest float."""
     be, (*stack, _, n), k = source.backend, source.shape, source.rows.y.shape[-1]
     targets = (k,) if source.labels.several_targets else ()
 

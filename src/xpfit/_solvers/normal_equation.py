@@ -97,12 +97,7 @@ def _fields(be: Backend, answer: Answer, dtype: Any, several: bool) -> dict[str,
     xp = be.xp
     deficient = (answer.rank < answer.coef.shape[-2]) & (answer.status == Status.OK.value)
     status = xp.where(deficient, Status.RANK_DEFICIENT.value, answer.status)
-    coef, intercept, loss, status = outward(be, *answer[:3], status, dtype, several)
-    return {
-        "coef": coef,
-        "intercept": intercept,
-        "loss": loss,
-        "status": status,
+    return outward(be, (*answer[:3], status), dtype, several) | {
         "rank": be.cast(answer.rank, xp.int32)[..., 0, 0],
         "condition": be.scalar(be.cast(answer.condition, dtype)[..., 0, 0]),
     }

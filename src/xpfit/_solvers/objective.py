@@ -20,7 +20,7 @@ from xpfit._solvers.inputs import parameters
 def loss(
     X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, weights: Any = None, ridge: Any = 0.0
 ) -> Array:
-    """J = (Σ wᵢ rᵢ² + ridge ‖coef‖²) / (2 Σ wᵢ) for each target, where r = X @ coef + intercept − y.
+    """J = (Σ wᵢ rᵢ² + ridge ‖coef‖²) / (2 Σ wᵢ) for each target, where r is the residual.
 
     >>> float(xpfit.loss([0, 1, 2], [1, 3, 5], [2], 0))
     0.5
@@ -60,7 +60,7 @@ def _outward(source: Source, coef: Array, intercept: Array) -> tuple[Array, Arra
 
 
 class GradientCheck(NamedTuple):
-    """The relative ``error`` of a gradient, whether that is ``ok``, and the reference's ``method``."""
+    """A gradient's relative ``error``, whether that is ``ok``, and the reference's ``method``."""
 
     error: float
     ok: bool
@@ -118,7 +118,7 @@ def _parts(theta: Array) -> tuple[Array, Array]:
 
 
 def _scales(source: Source) -> Array:
-    """The size at which the intercept, and each coefficient, moves predictions about as far as y."""
+    """The size at which the intercept, and each coefficient, moves predictions as far as y."""
     be, xp, n = source.backend, source.backend.xp, source.shape[-1]
     safe, status, found = ladder.in_safe_units(source, 0.0, False)
     if be.any(status != 0):

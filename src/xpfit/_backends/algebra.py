@@ -1,0 +1,121 @@
+"""The second layer of the standard backend: products of tall blocks, and small factorisations."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from xpfit._backends.arrays import Array, Arrays, Kernel
+
+
+class Algebra(Arrays):
+    def shifted(self, x: Array, shift: Array, scale: Array, dtype: Any) -> Array:
+        """``(x - shift) * scale`` for a row ``shift`` and a column ``scale``, or None."""
+        x = self.cast(x, dtype) if shift is None else self.cast(x, shift.dtype) - shift
+        x = self.cast(x, dtype)
+        return x if scale is None else x * scale
+
+    def working_copy(self, x: Array) -> Array:
+        """``x`` in the widest float, laid out for many elementwise operations."""
+        return self.cast(x)
+
+    def transposed(self, x: Array) -> Array:
+        return x.mT
+
+    def run_length(self, narrower: int, wider: int) -> int:
+        """The rows in each product of a batch, for operands of these widths.
+
+        One long, thin product cannot fill the cores, and its running sums lose digits.
+        """
+        return 256 if wider <= (32 if self.on_gpu else 256) else max(1024, 4 * narrower)
+
+    def cross(self, a: Array, b: Array) -> Array:
+        """``a.mT @ b`` for tall matrices, in the widest float."""
+        xp, rows = self.xp, a.shape[-2]
+        run = self.run_length(*sorted((a.shape[-1], b.shape[-1])))
+        if rows < 2 * run:
+            return self.cast(a.mT @ b)
+        cut = rows - rows % run
+        left, right = (
+            xp.reshape(x[..., :cut, :], (*x.shape[:-2], -1, run, x.shape[-1])) for x in (a, b)
+        )
+        total = xp.sum(left.mT @ right, axis=-3, dtype=self.wide)
+        return total if cut == rows else total + self.cross(a[..., cut:, :], b[..., cut:, :])
+
+    def panels(self, a: Array) -> tuple[Array, ...]:
+        """``a.mT @ a`` as bands of rows from the diagonal on, which saves nearly half the work.
+
+        The bands depend on the columns alone, so that those of all blocks can be added.
+        """
+        n = a.shape[-1]
+        height = self.panel_height(n)
+        bands = range(0, n, height)
+        return tuple(self.cross(a[..., i : min(i + height, n)], a[..., i:]) for i in bands)
+
+    def panel_height(self, columns: int) -> int:
+        least = 256 if self.on_gpu else 32  # a GPU multiplies large tiles
+        return columns if columns < 1.5 * least else max(least, columns // 192 * 16)
+
+    def symmetric(self, panels: Sequence[Array]) -> Array:
+        """The matrix whose panels these are."""
+        whole = panels[-1]
+        for panel in panels[-2::-1]:
+            below = self.xp.concat([panel[..., panel.shape[-2] :].mT, whole], axis=-1)
+            whole = self.xp.concat([panel, below], axis=-2)
+        return whole
+
+    def products(self, a: Array, b: Array, last: Array, joined: bool) -> tuple[Array, ...]:
+        """With ``side = [b, last]``: part of ``side.mT @ side``, ``side.mT @ a``, and a's panels.
+
+        That part is the last row, and under it the diagonal.
+        """
+        xp, n = self.xp, a.shape[-1]
+        if b.shape[-1] <= 8 and joined:
+            whole = xp.concat([a, b, last], axis=-1)
+            gram = self.cross(whole, whole)
+            own = gram[..., n:, n:]
+            part = xp.concat([own[..., -1:, :], self.diagonal_of(own)], axis=-2)
+            return part, gram[..., n:, :n], gram[..., :n, :n]
+        if b.shape[-1] <= 8:
+            side = xp.concat([b.mT, last.mT], axis=-2).mT  # joining rows is the quicker copy
+            part = xp.concat([self.cross(last, side), self.cast(self.squares(side))], axis=-2)
+            return part, self.cross(side, a), *self.panels(a)
+        parts = [
+            xp.concat([self.cross(last, x), self.cast(self.squares(x))], axis=-2) for x in (b, last)
+        ]
+        side_a = xp.concat([self.cross(b, a), self.cross(last, a)], axis=-2)
+        return xp.concat(parts, axis=-1), side_a, *self.panels(a)
+
+    def joins(self, m: int, n: int) -> bool:
+        """Whether such a matrix is quicker multiplied together with a few more columns."""
+        return n <= 16
+
+    def squares(self, a: Array) -> Array:
+        """Each column's sum of squares, as a row."""
+        return self.xp.sum(a * a, axis=-2, keepdims=True)
+
+    def peaks(self, a: Array) -> Array:
+        """Each column's largest magnitude, as a row."""
+        return self.xp.max(self.xp.abs(a), axis=-2, keepdims=True)
+
+    def cholesky(self, a: Array) -> Array:
+        """The upper factor, with NaN for a matrix that is not positive definite."""
+        return self.nan_on_failure(self.xp.linalg.cholesky, a).mT
+
+    def invert_upper(self, r: Array) -> Array:
+        """The inverse of a triangular matrix, which is not finite if there is none."""
+        return self.nan_on_failure(self.xp.linalg.inv, r)
+
+    def qr_upper(self, a: Array) -> Array:
+        return self.xp.linalg.qr(a)[1]
+
+    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+        """The thin SVD, taking what is not finite as zero: LAPACK can hang on an infinity."""
+        return self.xp.linalg.svd(self.xp.where(self.xp.isfinite(a), a, 0.0), full_matrices=False)
+
+    def nan_on_failure(self, function: Kernel, a: Array) -> Array:
+        try:
+            return function(a)
+        except (ValueError, RuntimeError):
+            if a.ndim == 2:
+                return self.xp.full_like(a, math.nan)
+            return self.xp.stack([self.nan_on_failure(function, x) for x in self.xp.unstack(a)])

@@ -1,0 +1,117 @@
+"""The first layer of the standard backend: making, converting and placing arrays."""
+
+import functools
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import array_api_compat as compat
+import numpy as np
+
+Array: TypeAlias = Any
+Kernel: TypeAlias = Callable[..., Any]
+
+
+@dataclass(frozen=True)
+class Arrays:
+    """A library, a device, and the widest float that the device has."""
+
+    xp: Any
+    device: Any
+    wide: Any
+
+    @classmethod
+    def of(cls, x: Array) -> Self:
+        xp, device = compat.array_namespace(x), compat.device(x)
+        return cls(xp, device, _widest(xp, device))
+
+    @property
+    def library(self) -> str:
+        return str(self.xp.__name__.removeprefix("array_api_compat.").partition(".")[0])
+
+    @property
+    def on_gpu(self) -> bool:
+        return False
+
+    @property
+    def sharded(self) -> bool:
+        return False
+
+    @property
+    def single(self) -> Any:
+        return self.full((), 0.0, self.xp.float32).dtype
+
+    def floating(self, dtype: Any) -> Any:
+        """The dtype in which values of ``dtype`` are fitted, or None if they are not real."""
+        if self.xp.isdtype(dtype, ("bool", "integral")):
+            return self.wide
+        if self.xp.isdtype(dtype, "real floating"):
+            return self.xp.float32 if self.xp.finfo(dtype).bits <= 32 else self.wide
+        return None
+
+    @functools.cache  # noqa: B019 (there are few backends, and finfo is slow)
+    def limits(self, dtype: Any) -> tuple[float, float]:
+        """Machine epsilon and the smallest normal number."""
+        info = self.xp.finfo(dtype)
+        return float(info.eps), float(info.smallest_normal)
+
+    def cast(self, x: Array, dtype: Any = None) -> Array:
+        dtype = self.wide if dtype is None else dtype
+        return x if x.dtype == dtype else self.xp.astype(x, dtype)
+
+    def copied(self, x: Array) -> Array:
+        return self.xp.astype(x, x.dtype, copy=True)
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
+        dtype = self.wide if dtype is None else dtype
+        return self.xp.full(shape, value, dtype=dtype, device=self.device)
+
+    def diagonal(self, values: Array) -> Array:
+        """The diagonal matrix of a row of values."""
+        return self.xp.eye(values.shape[-1], dtype=values.dtype, device=self.device) * values
+
+    def diagonal_of(self, a: Array) -> Array:
+        """A matrix's diagonal, as a row."""
+        return self.xp.linalg.diagonal(a)[..., None, :]
+
+    def from_numpy(self, x: Array, dtype: Any = None) -> Array:
+        # The copy is in native byte order with positive strides, which some libraries need.
+        x = np.array(x, dtype=x.dtype.newbyteorder("="))
+        if dtype is None and x.dtype.kind == "f" and x.dtype.itemsize >= 8:
+            dtype = self.wide
+        return self.xp.asarray(x, dtype=dtype, device=self.device)
+
+    def to_numpy(self, x: Array) -> Array:
+        return np.from_dlpack(x)
+
+    def place(self, x: Array) -> Any:
+        """Where ``x`` lives, or None if it follows the arrays that it is used with."""
+        return self.device
+
+    def scalar(self, x: Array) -> Array:
+        """``x``, as the library's own reductions would return it if it has no axes."""
+        return x
+
+    def dense(self, x: Array) -> Array:
+        return x
+
+    def put(self, x: Array, index: Any, value: Array) -> Array:
+        """Set a row of a scratch array."""
+        x[..., index, :] = value
+        return x
+
+    def joined(self, pieces: Sequence[Array], length: int, axis: int) -> Array:
+        """The first ``length`` entries of the pieces, laid end to end."""
+        return self.xp.concat(pieces, axis=axis)[(*[slice(None)] * axis, slice(length), ...)]
+
+    def memory(self) -> int:
+        """The bytes of memory that the device has."""
+        if not hasattr(os, "sysconf"):
+            return 16 << 30
+        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+
+
+def _widest(xp: Any, device: Any) -> Any:
+    floats = xp.__array_namespace_info__().dtypes(device=device, kind="real floating")
+    return floats.get("float64", xp.float32)
