@@ -83,6 +83,7 @@ def test_cross_validate_shuffled_sparse_and_wrong():
         assert_close(xpfit.cross_validate(given, y, seed=3, intercept=False).mse, expected, 1e-10)
     with pytest.raises(ValueError, match="folds must be from 2 to the 60 rows"):
         xpfit.cross_validate(X, y, 61)
+    assert np.isnan(xpfit.cross_validate(X, y, 60).r2).all()
     X[41, 1] = np.nan
     with pytest.raises(ValueError, match="row 41, column 1"):
         xpfit.cross_validate(X, y)

@@ -120,7 +120,13 @@ def test_useless_columns(lib_or_jit, column, message):
     assert_close(fit.coef, coef, atol=1e-15)
     assert_close(fit.intercept, level)
     if not lib_or_jit.jit:
-        descended = xpfit.gradient_descent(lib_or_jit(X), lib_or_jit(y))
+        faint = "constant" in message and np.ptp(X[:, 2]) > 0
+        with (
+            pytest.warns(xpfit.RankWarning, match="rounding.*: 2")
+            if faint
+            else contextlib.nullcontext()
+        ):
+            descended = xpfit.gradient_descent(lib_or_jit(X), lib_or_jit(y))
         assert_close(
             xpfit.loss(lib_or_jit(X), lib_or_jit(y), descended.coef, descended.intercept), fit.loss
         )
@@ -172,6 +178,22 @@ def test_a_ridge_settles_dependent_columns(lib):
     X[:, 2] = X[:, 0]
     for ridge in (1.0, 1e-9):
         assert_close(lib.solve(X, y, ridge=ridge).coef, exact(X, y, ridge=ridge)[1])
+
+
+def test_a_duplicate_is_found_however_the_rounding_falls(lib):
+    rng = np.random.default_rng(0)
+    for a in [np.array([8.0, 18, 3]), *rng.integers(-20, 20, (150, 3)).astype(float)]:
+        X, y = np.column_stack([a, a]), np.array([1.0, 2, 4])
+        assert_close(deficient(lib, X, y).coef, exact(X, y)[1], atol=1e-14)
+
+
+@pytest.mark.parametrize("scale", [1e4, 1e6, 1e8])
+def test_a_ridge_that_is_small_beside_dependent_columns(lib, scale):
+    a, y = np.array([1.0, 2, 4, 7, 11]) * scale, np.array([1.0, 3, 2, 5, 4])
+    X = np.column_stack([a, 2 * a])
+    coef, rows = exact(X, y, ridge=1)[1], xpfit.Accumulator().update(lib(X), lib(y))
+    assert_close(rows.solve(ridge=1).coef, coef, 1e-14 * scale)
+    assert_close(xpfit.ridge_cv(lib(X), lib(y), [1]).coef, coef)
 
 
 @given(st.integers(0, 1000), st.lists(st.integers(-40, 40), min_size=6, max_size=6))

@@ -101,6 +101,9 @@ def test_real_files(cli, reference, name, first, options):
         CLEAN.replace("\n", ",,\n"),
         CLEAN + "Total,,1,2\n",
         CLEAN + "1,Hull,NA,2\n1,,1,2\n",
+        HEADER + "\n" + BODY.replace("\n", ",\n"),
+        FRAME.to_csv() + "Subtotal,1,Ely,2,3\n0,1,,2,3\n",
+        FRAME.assign(customer_id=range(100, 160)).to_csv(index=False),
         BODY,
         FRAME.to_csv(),
         FRAME.to_csv().removeprefix(","),
@@ -109,7 +112,7 @@ def test_real_files(cli, reference, name, first, options):
             ["key", "day", *FRAME]
         ].to_csv(index=False),
     ],
-    ids=range(17),
+    ids=range(20),
 )
 def test_files_as_people_save_them(cli, text):
     assert_the_clean_fit(
@@ -150,6 +153,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(cli, content, cause,
         (CLEAN + "1,ELY,2,3\n", [], "'ELY' and 'Ely'"),
         ("oops,Ely,1,2\n" + BODY, ["--target", "4"], "'oops' in row 1"),
         (CLEAN.replace("b,y", "y,y"), [], "several columns"),
+        ("name,2019,2020\na,1,2\nb,2,4\n", ["--target", "3"], "--header-row 1"),
         (CLEAN, ["--target", "z"], "no column 'z'"),
         (CLEAN, ["--target", "town"], "must hold numbers"),
         (CLEAN, ["--columns", "a,y"], "both the target and a feature"),
@@ -162,7 +166,7 @@ def test_an_ambiguous_file_names_the_option_that_settles_it(cli, content, cause,
         (CLEAN, ["--plot", "nowhere/plot.png"], "no directory"),
         (CLEAN, ["--no-such-option"], "No such option"),
     ],
-    ids=range(17),
+    ids=range(18),
 )
 def test_a_failure_is_one_line_and_leaves_the_output_alone(cli, content, options, cause):
     command = ["fit", written(content), "--target", "y", "--save", written("old", "model")]
@@ -172,7 +176,7 @@ def test_a_failure_is_one_line_and_leaves_the_output_alone(cli, content, options
 
 
 def test_other_formats(cli):
-    FRAME.set_index(FRAME.index * 3 % 61).to_parquet("it's [1].parquet")
+    FRAME.set_index(pd.Index(FRAME.index * 3 % 61, name="key")).to_parquet("it's [1].parquet")
     FRAME.to_excel("data.xlsx", startrow=2, startcol=1)
     for name in (
         "it's [1].parquet",
@@ -182,6 +186,46 @@ def test_other_formats(cli):
         assert_the_clean_fit(cli("fit", name, "--target", "y", "--json"))
     for name in ("broken.parquet", "broken.xlsx", "broken.csv.gz"):
         assert cli("fit", written(CLEAN, name), "--target", "y", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("x,y\n1,2\n2,4\n-999.0,1\n3,6\n", ["--missing", "-999"]),
+        ("x,y\n1e3,2e3 sec\n2e3,4e3 sec\n", ["--strip", "sec"]),
+        ("x,y\n0,False\n0.5,True\n", []),
+        ("n,k,x,y\n,a,1,2\n,b,2,4\n,c,3,6\n,Total (all),6,1\n", []),
+        ("name,2019,2020\na,1,2\nb,2,4\nc,3,6\n", ["--header-row", "1"]),
+    ],
+)
+def test_files_whose_slope_is_two(cli, text, options):
+    assert [
+        *cli("fit", written(text), "--target", "-1", "--json", *options)["coef"].values()
+    ] == pytest.approx([2])
+
+
+def test_a_workbooks_true_numbers_ignore_the_options(cli):
+    pd.DataFrame({"x": [1.5, 2.25, "1.000,5"], "y": [3, 4.5, 2001]}).to_excel("data.xlsx")
+    found = cli("fit", "data.xlsx", "--target", "y", "--decimal-comma", "--strip", ".", "--json")
+    assert found["coef"] == pytest.approx({"x": 2})
+
+
+def test_a_model_predicts_across_formats(cli):
+    table = pd.DataFrame(
+        {"flag": [True, False, True, False], "g": [1.0, 1, 2, 2], "y": [1, 0, 3, 2]}
+    )
+    table.astype({"g": int}).to_csv("data.csv", index=False)
+    table.to_parquet("data.parquet")
+    cli("fit", "data.csv", "--target", "y", "--categorical", "g", "--save", "model")
+    assert_close(
+        [*map(float, cli("predict", "model", "data.parquet").split()[1:])], table.y, atol=1e-12
+    )
+    cli("fit", written("x,y\n1,2\n2,4\n"), "--target", "y", "--save", "model")
+    assert cli("predict", "model", written("name,x\nSum,1\nc,\n")).split()[1:] == ["2.0", '""']
+    assert cli("predict", "model", written("x\n1,5\n2,5\n"), "--decimal-comma").split()[1:] == [
+        "3.0",
+        "5.0",
+    ]
 
 
 def test_a_long_file_streams(cli, monkeypatch):

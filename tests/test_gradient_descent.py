@@ -121,6 +121,15 @@ def test_wide_data_with_weights_and_ridge(lib, intercept):
     assert_close(fit.intercept, level, 1e-7)
 
 
+@pytest.mark.parametrize("ridge", [1e-2, 1e-8])
+def test_a_small_ridge_on_wide_data_is_reached_or_warned_of(lib, ridge):
+    X, y = np.array([[100.0, 2, 5], [300, 1, 9]]), np.array([1.0, 2])
+    fit = xpfit.gradient_descent(lib(X), lib(y), ridge=ridge)
+    assert_close(fit.coef, exact(X, y, ridge=ridge)[1], 1e-6)
+    with pytest.warns(xpfit.ConvergenceWarning):
+        xpfit.gradient_descent(lib(X, np.float32), lib(y), ridge=1e-8)
+
+
 def test_a_constant_target(lib):
     fit = xpfit.gradient_descent(lib(problem()[0]), lib(np.full(60, 0.1)))
     assert_close(fit.coef, np.zeros(4))

@@ -43,7 +43,7 @@ def fit(
     defined; pass the fit's ``summary`` if these are not the rows that it was made from.
     """
     names, target = _names(fit, X, y)
-    X, y, n = _design(fit, X), _target(fit, X, y), fit.coef.shape[0]
+    (X, y), n = _rows(fit, X, y), fit.coef.shape[0]
     if n == 1 or _are_powers(X[:100]):
         ax = _axes(ax, names[0], target)
         _points(ax, X[:, 0], y)
@@ -90,18 +90,16 @@ def _plane(fit: Fit, X: Array, y: Array, names: Sequence[str], ax: Any) -> Any:
     ax.plot_surface(
         a, b, heights, color="C1", alpha=0.3, edgecolor="C1", linewidth=0.3, shade=False
     )
+    ax.locator_params(nbins=4)
     ax.set_box_aspect(None, zoom=0.9)  # leaves room for the label of the vertical axis
     return ax
 
 
 def residuals(fit: Fit, X: Any, y: Any, *, ax: Any = None) -> Any:
     """Residuals against predictions. A pattern in them is something that the model misses."""
-    target = _names(fit, X, y)[1]
-    predicted, ax = (
-        fit.predict(_design(fit, X)).ravel(),
-        _axes(ax, f"predicted {target}", "residual"),
-    )
-    _points(ax, predicted, _target(fit, X, y) - predicted)
+    target, (X, y) = _names(fit, X, y)[1], _rows(fit, X, y)
+    predicted, ax = fit.predict(X).ravel(), _axes(ax, f"predicted {target}", "residual")
+    _points(ax, predicted, y - predicted)
     ax.axhline(0, color="C1")
     return ax
 
@@ -172,6 +170,7 @@ def descent(
     ax.contour(*grid.T.swapaxes(1, 2), best.loss + excess, levels, colors="0.7", linewidths=0.8)
     ax.plot(*points[:-1].T, ".-", label=f"descent at rate {rate:.3g}")
     ax.plot(*optimum, "*C1", markersize=14, label="optimum")
+    ax.locator_params(nbins=6)
     ax.legend()
     return ax
 
@@ -222,20 +221,16 @@ def _names(fit: Fit, X: Any, y: Any) -> tuple[Sequence[str], str]:
     return fit.columns or frame.names(X) or plain, (fit.labels.targets or frame.names(y) or "y")[0]
 
 
-def _design(fit: Fit, X: Any) -> Array:
-    """The fit's columns on the host. One column for a fit of several stands for its powers."""
+def _rows(fit: Fit, X: Any, y: Any) -> tuple[Array, Array]:
+    """X and y on the host. One column, for a fit of several, stands for its powers."""
     if fit.coef.ndim > 1 + fit.labels.several_targets:
         raise ValueError("a plot shows one problem, not a stack")
-    if np.shape(X)[1:] in ((), (1,)):
-        return polynomial(to_host(X), fit.coef.shape[0])
-    return to_host(fit.design(X)[0])
-
-
-def _target(fit: Fit, X: Any, y: Any) -> Array:
+    single = np.shape(X)[1:] in ((), (1,))
+    X = polynomial(to_host(X), fit.coef.shape[0]) if single else to_host(fit.design(X)[0])
     y = to_host(y)
     if y.size != len(X) or fit.coef.shape[1:] not in ((), (1,)):
         raise ValueError(f"a plot shows one target, with a value for each of the {len(X)} rows")
-    return y.ravel()
+    return X, y.ravel()
 
 
 def _reduced(X: Any, y: Any) -> Accumulator:

@@ -118,20 +118,30 @@ def _spectra(
 
     One round is enough unless the ridges span the squares of badly scaled columns.
     """
-    be, accuracy = source.backend, 20 * targets(source.backend, source.dtype).solution
+    be = source.backend
     while len(ridges):
-        safe, system, status = ladder.decompose(source, float(ridges[0]), intercept, accuracy)
-        if be.any(status != Status.OK.value):
-            refuse(source)
-        values, vectors = _singular(be, system, safe.rows.units)
-        steps = np.sqrt(ridges - ridges[0])
-        steps = steps[steps * float(values[0, 0]) <= eps(be) ** -0.25]
-        deficient = (ridges[: len(steps)] == 0) & (int(system.rank[0, 0]) < source.shape[-1])
-        status = be.from_numpy(
-            np.where(deficient, Status.RANK_DEFICIENT, Status.OK)[:, None, None], be.xp.int32
-        )
-        yield safe, _spectrum(be, system, values, vectors, be.from_numpy(steps)), status
-        ridges = ridges[len(steps) :]
+        safe, system, spectrum = _decomposed(source, float(ridges[0]), ridges, intercept)
+        if ridges[0] > 0 and be.any(system.condition > 100):
+            # The ridge may be all that holds dependent columns. Without it, rank is judged first.
+            plain = _decomposed(source, 0.0, ridges, intercept)
+            safe, system, spectrum = plain if plain[2].gains.shape[0] else (safe, system, spectrum)
+        served, ridges = np.split(ridges, [spectrum.gains.shape[0]])
+        deficient = (served == 0) & (int(system.rank[0, 0]) < source.shape[-1])
+        status = np.where(deficient, Status.RANK_DEFICIENT, Status.OK)[:, None, None]
+        yield safe, spectrum, be.from_numpy(status, be.xp.int32)
+
+
+def _decomposed(
+    source: Source, base: float, ridges: Array, intercept: bool
+) -> tuple[Source, System, _Spectrum]:
+    be, accuracy = source.backend, 20 * targets(source.backend, source.dtype).solution
+    safe, system, status = ladder.decompose(source, base, intercept, accuracy)
+    if be.any(status != Status.OK.value):
+        refuse(source)
+    values, vectors = _singular(be, system, safe.rows.units)
+    steps = np.sqrt(ridges - base)
+    steps = steps[steps * float(values[0, 0]) <= eps(be) ** -0.25]
+    return safe, system, _spectrum(be, system, values, vectors, be.from_numpy(steps))
 
 
 @compiled

@@ -46,6 +46,7 @@ def cross_validate(
     array([0.445, 0.068, 0.5  ])
 
     Folds are runs of consecutive rows, as in scikit-learn, unless a ``seed`` shuffles them.
+    The R² of a fold of one row is NaN.
     """
     source = concrete(prepare(X, y, weights), "cross_validate")
     be, ridge, several = (
@@ -65,9 +66,10 @@ def cross_validate(
         others = _all_but_each(be, held, folds)
         training = Compressed(Rows(be, others.R, others.qy), source.dtype, source.labels, others)
         answer = by_columns(training, ridge, bool(intercept))
+        r2, mse = scores.of_factor(be, held, answer.coef, answer.intercept)
+        lone = be.from_numpy(_lengths(source.shape[0], folds)[:, None, None] < 2)
         r2, mse = (
-            per_target(be, x, source.dtype, several)
-            for x in scores.of_factor(be, held, *answer[:2])
+            per_target(be, x, source.dtype, several) for x in (be.xp.where(lone, np.nan, r2), mse)
         )
         return CrossValidation(r2, mse, as_fit(training, answer, ridge, bool(intercept)))
 
@@ -87,7 +89,7 @@ def _fold_factors(source: Source, folds: int, seed: int | None) -> Factor:
 def _folds(source: Source, folds: int, seed: int | None) -> Iterator[list[Array]]:
     """X, y and weights of each fold or, if the rows are few, of all as one stack."""
     be, m, arrays = source.backend, source.shape[0], source.rows[1:4]
-    lengths = m // folds + (np.arange(folds) < m % folds)
+    lengths = _lengths(m, folds)
     starts = lengths.cumsum() - lengths
     order = np.arange(m) if seed is None else np.random.default_rng(seed).permutation(m)
     if be is not SPARSE and m <= be.block_rows(source.shape):
@@ -103,6 +105,10 @@ def _folds(source: Source, folds: int, seed: int | None) -> Iterator[list[Array]
             yield be.rows(arrays, start, stop)
         else:
             yield [_taken(x, np.sort(order[start:stop])) for x in arrays]
+
+
+def _lengths(m: int, folds: int) -> Array:
+    return m // folds + (np.arange(folds) < m % folds)
 
 
 def _mapped(function: Any, *given: Factor) -> Factor:

@@ -168,6 +168,7 @@ def predict(
     dialect = Dialect(
         encoding, delimiter, header_row, sheet, decimal_comma, strip, tuple(missing or ())
     )
+    dialect = dialect._replace(fitting=False)
     _check_outputs([model, file], [output])
     loaded = storage.load_with_recipe(model)
     with contextlib.ExitStack() as stack:

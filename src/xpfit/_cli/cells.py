@@ -1,6 +1,7 @@
 """What the text in a cell looks like."""
 
 import re
+from collections.abc import Iterable
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
 
@@ -17,7 +18,16 @@ DATE = re.compile(
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
     r"|\d\d?:\d\d(:\d\d)?)([ T.].*)?"
 )
-TOTAL = re.compile(r"(grand )?(totals?|sum|mean|average):?", re.IGNORECASE)
+TOTAL = re.compile(r"(?i)((grand |sub[ -]?)?totals?|sum|mean|average):?( \(.*\))?")
+YEAR = re.compile(r"(19|20)\d\d")
+
+
+def are_truths(cells: Iterable[str]) -> bool:
+    return {cell.lower() for cell in cells if cell not in MISSING} in (
+        {"true"},
+        {"false"},
+        {"true", "false"},
+    )
 
 
 def is_figure(cell: str) -> bool:

@@ -12,7 +12,10 @@ from xpfit._errors import listed
 
 MOST_CATEGORIES = 100
 MOST_IF_ASKED = 5000
-_INDEX = re.compile(r"(unnamed: ?\d+|index|id|row( ?(id|no\.?|number))?|no\.?|#)", re.IGNORECASE)
+_INDEX = re.compile(
+    r"(?i:unnamed: ?\d+|index|(.*[ _.])?id|row( ?(id|no\.?|number))?|no\.?|#)|.*[a-z]I[dD]"
+)
+_MEASURE = re.compile(r"[+-]?\d[\d.,]* ?[^\W\d]{1,4}")  # a number with its unit
 
 
 def place(table: Table, wanted: str) -> int:
@@ -56,9 +59,11 @@ def choose(
     if aim in asked:
         raise ValueError(f"column {names[aim]!r} cannot be both the target and a feature")
     parser = Parser(table, sample)
-    if _kind(parser, aim, sample[aim]) != "numbers":
+    if _kind(parser, aim, sample[aim]) != "numbers" and not cells.are_truths(sample[aim]):
         held = listed([*dict.fromkeys(sample[aim])], 3)
         raise ValueError(f"the target {names[aim]!r} must hold numbers, but holds {held}")
+    if table.header is None:
+        table.notes.append("No header was found, so the first row is data.")
     columns = []
     for j in (j for j in asked or range(table.width) if j != aim and j not in dropped):
         kind = "categories" if j in forced else _kind(parser, j, sample[j], asked=bool(asked))
@@ -90,6 +95,8 @@ def _kind(parser: Parser, j: int, sample: Sequence[str], *, asked: bool = True) 
     name = table.header[j] if table.header else None
     if not present:
         return "nothing"
+    if not asked and j in table.index:
+        return "row labels"
     counts_rows = len(distinct) == len(present) and all(map(str.isdigit, distinct))
     if not asked and (name == "" or (name and counts_rows and _INDEX.fullmatch(name))):
         return "row labels" if j == 0 or name else "values under no name"
@@ -106,9 +113,6 @@ def _kind(parser: Parser, j: int, sample: Sequence[str], *, asked: bool = True) 
         return "numbers"
     many = len(distinct) > min(MOST_CATEGORIES, max(len(present) / 2, 10))
     return "identifiers or free text" if many or len(distinct) == len(present) > 2 else "categories"
-
-
-_MEASURE = re.compile(r"[+-]?\d[\d.,]* ?[^\W\d]{1,4}")  # a number with its unit
 
 
 def _with_levels(

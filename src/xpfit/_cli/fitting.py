@@ -92,9 +92,7 @@ def fit_table(
         np.random.default_rng(seed),
         np.random.default_rng(0) if draws else None,
     )
-    batches = collector.training(
-        parser.batches([*recipe.features, recipe.target], len(names), fitting=True)
-    )
+    batches = collector.training(parser.batches([*recipe.features, recipe.target], len(names)))
     first = list(itertools.islice(batches, 2))
     rows: tuple[Any, ...] = first[0] if first else ()
     if len(first) > 1:  # a single batch stays in memory, where it can be refined to the last digit

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xpfit._cli.cells import DATE, MISSING, NUMBER, TOTAL, is_figure
+from xpfit._cli.cells import DATE, MISSING, NUMBER, TOTAL, YEAR, is_figure
 
 Record = list[str]
 
@@ -22,6 +22,7 @@ class _Body(NamedTuple):
     width: int
     numeric: list[int]
     missing: set[str]
+    ends_empty: bool  # each row has a delimiter after its last cell
 
     def tally(self, record: Record) -> tuple[int, int]:
         """The figures, and the words, that a record has in the numeric columns."""
@@ -72,10 +73,24 @@ def find(records: Sequence[Record], header_row: int | None, missing: Sequence[st
         )
     if headers:
         return Layout(_fitted(records[headers[0]], body), headers[0] + 1, body.width)
-    numbers = [*map(str, range(body.width))]
-    if body.width > 1 and records[filled[0]] in (numbers, ["", *numbers[:-1]]):
-        raise ValueError("row 1 may be data or a header of numbers. Pass --header-row 0 or 1")
-    return Layout(None, titles[-1] + 1 if titles else 0, body.width)
+    start = titles[-1] + 1 if titles else 0
+    if _may_be_header([records[place] for place in filled if place >= start][:2]):
+        row = next(place for place in filled if place >= start) + 1
+        raise ValueError(
+            f"row {row} may be data or a header. Pass --header-row {row}, or 0 for none"
+        )
+    return Layout(None, start, body.width)
+
+
+def _may_be_header(records: Sequence[Record]) -> bool:
+    """Whether the first holds the columns' numbers, or rising years unlike the second."""
+    first, *second = ([cell for cell in record if is_figure(cell)] for record in records or [[]])
+    if len(first) < 2:
+        return False
+    years = [all(map(YEAR.fullmatch, cells)) for cells in (first, *second)]
+    return first == [*map(str, range(len(first)))] or (
+        years == [True, False] and first == sorted(set(first))
+    )
 
 
 def _body(records: Sequence[Record], missing: Sequence[str]) -> _Body:
@@ -85,7 +100,7 @@ def _body(records: Sequence[Record], missing: Sequence[str]) -> _Body:
     spaced = sum(sum(map(bool, map(NUMBER.fullmatch, r[0].split()))) > 1 for r in records)
     if width <= 2 and len(numeric) < 2 and 2 * spaced > len(records):
         raise ValueError("the columns seem to be aligned with spaces. Pass --delimiter space")
-    return _Body(width, numeric, {*MISSING, *missing})
+    return _Body(width, numeric, {*MISSING, *missing}, not any(r[-1] for r in records))
 
 
 def _mostly_figures(cells: Sequence[str]) -> bool:
@@ -95,17 +110,21 @@ def _mostly_figures(cells: Sequence[str]) -> bool:
 
 def _fitted(header: Record, body: _Body) -> Record:
     """R writes no name at all above its row names, so its header is one short."""
-    short = len(header) == body.width - 1
+    short = len(header) == body.width - 1 and not body.ends_empty
     return ["", *header] if short else (header + [""] * body.width)[: body.width]
 
 
-def end(records: Sequence[Record], width: int) -> int:
-    """The number of records that remain without the footnotes and totals below the data."""
+def end(records: Sequence[Record], width: int, *, fitting: bool) -> int:
+    """The number of records that remain without the footnotes and totals below the data.
+
+    Every row that could be data gets its line among predictions.
+    """
     stop = len(records)
     while stop:
         first, *others = records[stop - 1] or [""]
         footnote = width > 1 and not any(others) and not is_figure(first)
-        if not (footnote or not any(records[stop - 1]) or TOTAL.fullmatch(first)):
+        below = (footnote or TOTAL.fullmatch(first)) if fitting else footnote and not others
+        if any(records[stop - 1]) and not below:
             break
         stop -= 1
     return stop

@@ -17,9 +17,7 @@ def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO) -> int:
     if fit.coef.ndim > 1 + several:
         raise ValueError("the model holds a stack of fits; the command line takes a single one")
     recipe = Recipe.from_json(saved) if saved else _plain_recipe(fit)
-    batches = Parser(table, table.sample()).batches(
-        _located(recipe, table), len(fit.coef), fitting=False
-    )
+    batches = Parser(table, table.sample()).batches(_located(recipe, table), len(fit.coef))
     targets = range(1, fit.coef.shape[1] + 1) if several else None
     heading, gaps = ",".join(f"prediction{j}" for j in targets or [""]) + "\n", 0
     for values in batches:

@@ -14,6 +14,7 @@ from xpfit._cli.table import Dialect, Table, literal
 from xpfit._errors import listed
 
 _BATCH_CELLS = 1_000_000
+_DATA, _EMPTY, _TOTAL = range(3)
 
 
 def missing_words(dialect: Dialect, *, text: bool) -> tuple[str, ...]:
@@ -28,7 +29,8 @@ class Parser:
         self.table, self._sample = table, sample
 
     def stripped(self, cell: str) -> str:
-        return cell.translate(dict.fromkeys(map(ord, self.table.dialect.strip))).strip()
+        anywhere, at_ends = _to_strip(self.table.dialect)
+        return cell.translate(dict.fromkeys(map(ord, anywhere))).strip(at_ends)
 
     def first_values(self, j: int) -> list[str]:
         """For a column that begins with nothing but gaps."""
@@ -50,54 +52,76 @@ class Parser:
             levels or [] for levels in self.table.query(", ".join(tops), f"WHERE {complete}")[0]
         ]
 
-    def batches(self, columns: Sequence[Column], width: int, *, fitting: bool) -> Iterator[Array]:
-        """The rows that are not empty, as many at a time as suit a fit of ``width`` columns."""
-        table, done = self.table, 0
-        empty = (
-            "0"
-            if table.typed or table.width == 1
-            else f"coalesce({', '.join(f'c{j}::VARCHAR' for j in range(table.width))}) IS NULL"
-        )
-        select = ", ".join([*map(self._value, columns), f"({empty})::DOUBLE"])
+    def batches(self, columns: Sequence[Column], width: int) -> Iterator[Array]:
+        """The rows of data, as many at a time as suit a fit of ``width`` columns."""
+        table, done, totals = self.table, 0, 0
+        select = ", ".join([*map(self._value, columns), self._kind_of_row(columns)])
         relation = table.connection.sql(f"SELECT {select} FROM {table.source}")
         for batch in relation.to_arrow_reader(max(_BATCH_CELLS // width, 1024)):
             block = np.array([np.from_dlpack(column) for column in batch.columns]).T
-            values, bad = block[:, :-1], np.isinf(block[:, :-1])
-            if bad.any():
-                if fitting:  # a category that occurs only in incomplete rows has no indicator
-                    bad &= ~np.outer(
-                        np.isnan(values).any(axis=1), [c.levels is not None for c in columns]
-                    )
-                for row, j in np.argwhere(bad)[:1]:
-                    self._refuse(columns[j], done + int(row))
-            done += len(values)
+            values, kinds = block[:, :-1], block[:, -1]
+            self._check(columns, values, kinds == _DATA, done)
+            done, totals = done + len(values), totals + int((kinds == _TOTAL).sum())
             _show_progress(done, finished=False)
-            yield values[block[:, -1] == 0] if block[:, -1].any() else values
+            yield values if (kinds == _DATA).all() else values[kinds == _DATA]
         _show_progress(done, finished=True)
+        if totals:
+            table.notes.append(f"{totals:,} rows that are labelled as totals are left out.")
+
+    def _kind_of_row(self, used: Sequence[Column]) -> str:
+        table, places = self.table, {column.place for column in used}
+        everything = ", ".join(f"c{j}::VARCHAR" for j in range(table.width))
+        empty = "false" if table.typed or table.width == 1 else f"coalesce({everything}) IS NULL"
+        labels = [j for j in range(table.width) if j not in places and j not in table.typed]
+        tests = [
+            f"regexp_full_match(c{j}::VARCHAR, {literal(cells.TOTAL.pattern)})" for j in labels[:3]
+        ]
+        total = " OR ".join(tests) if tests and table.dialect.fitting else "false"
+        return (
+            f"(CASE WHEN {empty} THEN {_EMPTY} WHEN {total} THEN {_TOTAL} ELSE {_DATA} END)::DOUBLE"
+        )
+
+    def _check(self, columns: Sequence[Column], values: Array, counted: Array, above: int) -> None:
+        if not (bad := np.isinf(values)).any():
+            return
+        if self.table.dialect.fitting:  # a category of incomplete rows only has no indicator
+            bad &= ~np.outer(np.isnan(values).any(axis=1), [c.levels is not None for c in columns])
+        for row, j in np.argwhere(bad & counted[:, None])[:1]:
+            self._refuse(columns[j], above + int(row))
 
     def _absent(self, j: int, text: bool) -> str:
-        words = ", ".join(map(literal, missing_words(self.table.dialect, text=text)))
-        return f"(coalesce(trim(c{j}::VARCHAR), '') IN ({words}))"
+        words = missing_words(self.table.dialect, text=text)
+        test = f"coalesce(trim(c{j}::VARCHAR), '') IN ({', '.join(map(literal, words))})"
+        if codes := [literal(word) for word in words if cells.NUMBER.fullmatch(word)]:  # as -999
+            number = f"try_cast(replace(c{j}::VARCHAR, ',', '.') AS DOUBLE)"
+            test += f" OR coalesce({number} IN ({', '.join(codes)}), false)"
+        return f"({test})"
 
     def _value(self, column: Column) -> str:
         """SQL for a column's floats, with an infinity for a cell that cannot be read."""
-        j, dialect = column.place, self.table.dialect
-        absent = self._absent(j, column.levels is not None)
-        if column.levels is not None:
-            levels = ", ".join(map(literal, column.levels))
-            found = f"list_position([{levels}]::VARCHAR[], {_label(column)}) - 1"
-            return f"if({absent}, 'nan'::DOUBLE, coalesce({found}, 'inf'::DOUBLE))"
-        number = f"try_cast({self._cleaned(column)} AS DOUBLE)"
-        if dialect.missing:  # which may be numbers, such as -999
-            return f"if({absent}, 'nan'::DOUBLE, coalesce({number}, 'inf'::DOUBLE))"
-        return f"coalesce({number}, if({absent}, 'nan'::DOUBLE, 'inf'::DOUBLE))"
+        absent = self._absent(column.place, column.levels is not None)
+        if column.levels is None:
+            value = f"try_cast({self._cleaned(column)} AS DOUBLE)"
+            if not self.table.dialect.missing:  # the quick way: most cells are never compared
+                return f"coalesce({value}, if({absent}, 'nan'::DOUBLE, 'inf'::DOUBLE))"
+        else:
+            levels, cell = [*map(literal, column.levels)], _label(column)
+            exact, loose = (
+                f"list_position([{', '.join(map(spelt, levels))}]::VARCHAR[], {spelt(cell)})"
+                for spelt in (str, _loose)
+            )
+            value = f"coalesce({exact}, {loose}) - 1"
+        return f"if({absent}, 'nan'::DOUBLE, coalesce({value}, 'inf'::DOUBLE))"
 
     def _cleaned(self, column: Column) -> str:
         cell, dialect, sample = f"c{column.place}", self.table.dialect, self._sample[column.place]
         if column.place in self.table.typed:
             return cell
+        if cells.are_truths(sample):
+            return f"try_cast({cell} AS BOOLEAN)"
         if dialect.strip:
-            cell = f"translate({cell}, {literal(dialect.strip)}, '')"
+            anywhere, at_ends = map(literal, _to_strip(dialect))
+            cell = f"trim(translate({cell}, {anywhere}, ''), {at_ends})"
         if "−" in (text := self.stripped("".join(sample))):
             cell = f"replace({cell}, '−', '-')"
         if dialect.decimal_comma and "." in text and "," not in text:
@@ -125,6 +149,18 @@ class Parser:
 
 def _label(column: Column) -> str:
     return f"nfc_normalize(trim(c{column.place}::VARCHAR))"
+
+
+def _loose(label: str) -> str:
+    """Formats spell the same value differently: True and true, or 1.0 and 1."""
+    number = f"try_cast({label} AS DOUBLE)::VARCHAR"
+    return f"if(lower({label}) IN ('true', 'false'), lower({label}), coalesce({number}, {label}))"
+
+
+def _to_strip(dialect: Dialect) -> tuple[str, str]:
+    """What to drop anywhere, and at the ends only: within a number, an e is its exponent."""
+    letters = "".join(filter(str.isalpha, dialect.strip))
+    return "".join(c for c in dialect.strip if c not in letters), letters + " "
 
 
 def _cause(cell: str, dialect: Dialect) -> str:

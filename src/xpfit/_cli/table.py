@@ -6,6 +6,7 @@ import csv
 import glob
 import gzip
 import itertools
+import json
 import tempfile
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
@@ -33,6 +34,7 @@ class Dialect(NamedTuple):
     decimal_comma: bool = False
     strip: str = ""
     missing: tuple[str, ...] = ()
+    fitting: bool = True
 
 
 @dataclass
@@ -46,6 +48,7 @@ class Table:
     dialect: Dialect
     rows_above: int = 0
     typed: frozenset[int] = frozenset()
+    index: frozenset[int] = frozenset()  # columns that the file itself declares to be row labels
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -106,7 +109,11 @@ def _pattern(path: Path) -> str:
 def _parquet(connection: Any, path: Path, dialect: Dialect, folder: Path) -> Table:
     source = f"read_parquet({_pattern(path)}, hive_partitioning = false)"
     names, kinds, *_ = zip(*connection.execute(f"DESCRIBE FROM {source}").fetchall(), strict=True)
-    header = ["" if name.startswith("__index_level_") else name for name in names]
+    query = f"SELECT decode(value) FROM parquet_kv_metadata({_pattern(path)}) WHERE key = 'pandas'"
+    declared = [
+        json.loads(row[0]).get("index_columns", []) for row in connection.execute(query).fetchall()
+    ]
+    index = frozenset(j for j, name in enumerate(names) if any(name in each for each in declared))
     numbers = ("TINYINT", "SMALLINT", "INTEGER", "BIGINT", "HUGEINT", "FLOAT", "DOUBLE", "DECIMAL")
     typed = frozenset(
         j
@@ -114,13 +121,15 @@ def _parquet(connection: Any, path: Path, dialect: Dialect, folder: Path) -> Tab
         if kind.lstrip("U").startswith(numbers) and "[" not in kind
     )
     aliases = ", ".join(f"c{j}" for j in range(len(names)))
-    return Table(connection, f"{source} AS t({aliases})", header, len(names), dialect, 0, typed)
+    return Table(
+        connection, f"{source} AS t({aliases})", [*names], len(names), dialect, 0, typed, index
+    )
 
 
 def _sheet(connection: Any, path: Path, dialect: Dialect, folder: Path) -> Table:
     notes: list[str] = []
     if path.suffix.lower() in _WORKBOOKS:
-        delimiter, records = None, _workbook(path, dialect.sheet, notes)
+        delimiter, records = None, _workbook(path, dialect, notes)
     else:
         delimiter = _delimiter(connection, path, dialect, folder / "head.csv")
         records = _records(_lines(path, dialect), delimiter)
@@ -132,7 +141,7 @@ def _sheet(connection: Any, path: Path, dialect: Dialect, folder: Path) -> Table
     header, start, width = layout.find(head, dialect.header_row, dialect.missing)
     following = next(records, None)
     if following is None:
-        stop = start + layout.end(head[start:], width)
+        stop = start + layout.end(head[start:], width, fitting=dialect.fitting)
         notes += [
             f"Row {i + 1} ({head[i][0][:30]!r}) is below the data."
             for i in range(stop, len(head))
@@ -189,6 +198,14 @@ def _delimiter(connection: Any, path: Path, dialect: Dialect, scratch: Path) -> 
         f"SELECT Delimiter FROM sniff_csv({_pattern(scratch)}, {options})"
     ).fetchall()
 
+    if (
+        dialect.decimal_comma
+        and sniffed == ","
+        and "," not in lines[0]
+        and '"' not in "".join(lines)
+    ):
+        return ";"  # a single column
+
     # Decimal commas can pass for delimiters. The sign of that is cells that are no figures.
     def figures(delimiter: str) -> float:
         cells = [
@@ -199,9 +216,16 @@ def _delimiter(connection: Any, path: Path, dialect: Dialect, scratch: Path) -> 
     return str(max((sniffed, ";", "\t"), key=figures))
 
 
-def _workbook(path: Path, sheet: str | None, notes: list[str]) -> Iterator[Record]:
+def _workbook(path: Path, dialect: Dialect, notes: list[str]) -> Iterator[Record]:
     from python_calamine import CalamineError, CalamineWorkbook
 
+    def text(cell: object) -> str:
+        """True numbers are spelt as the options say that those in text cells are."""
+        if not isinstance(cell, float):
+            return str(cell).strip()
+        return repr(cell).removesuffix(".0").replace(".", "," if dialect.decimal_comma else ".")
+
+    sheet = dialect.sheet
     try:
         book = CalamineWorkbook.from_path(path)
         if sheet is not None and sheet not in book.sheet_names:
@@ -213,7 +237,7 @@ def _workbook(path: Path, sheet: str | None, notes: list[str]) -> Iterator[Recor
     if len(filled) > 1:
         notes.append(f"Read the sheet {filled[0].name!r}; --sheet picks another.")
     for row in filled[0].to_python(skip_empty_area=False) if filled else []:
-        yield [repr(x).removesuffix(".0") if isinstance(x, float) else str(x).strip() for x in row]
+        yield [*map(text, row)]
 
 
 def _rewritten(records: Iterable[Record], start: int, width: int, path: Path) -> Path:

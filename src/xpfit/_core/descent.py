@@ -40,6 +40,7 @@ class Frame(NamedTuple):
     gain: Array  # (n, 1)
     mean: Array  # (1, n): the means that are taken out of the columns
     unit: Array  # what y has been multiplied by
+    faint: Array  # (1, n): columns that are left out since they vary only by rounding
 
 
 class OnFactor(NamedTuple):
@@ -87,6 +88,7 @@ class Problem(NamedTuple):
     rest: Array
     size: Array  # of the standardised optimum; on the rows, where that is unknown, of the start
     blurred: Array  # rounding error alone keeps the optimum out of reach
+    flattest: Array  # the least curvature if that is known, or else infinity
     status: Array
 
 
@@ -145,11 +147,14 @@ def _on_factor(
     estimate = refine.solve(be, system)
     return Problem(
         operator=OnFactor(xp.concat([top, below], axis=-2), system.norms.mT * system.root),
-        frame=Frame((gain * units.X).mT, removed / units.X, units.y),
+        frame=Frame(
+            (gain * units.X).mT, removed / units.X, units.y, (gain == 0) & (system.squares > 0)
+        ),
         residual=xp.concat([level, body * share], axis=-2),
         rest=(rest * share) ** 2,
         size=estimate.size * share,
         blurred=estimate.error > targets(be, plan.dtype).descent * (estimate.size + rest),
+        flattest=be.full((1, 1), math.inf),
         status=status,
     )
 
@@ -184,9 +189,21 @@ def _on_rows(
             gain=be.cast(frame.gain, dtype), mean=be.cast(frame.mean, dtype)
         )
     # The means come out after the product, and take as many digits as they exceed the spread.
-    blurred = eps(be, dtype) * be.peaks(frame.gain * frame.mean.mT) > targets(be, dtype).descent
-    residual, rest = residual * be.cast(frame.unit, dtype), be.full((1, 1), 0.0, dtype)
-    return Problem(operator, frame, residual, rest, be.cast(size, dtype), blurred, status)
+    lost, flattest = be.peaks(frame.gain * frame.mean.mT), be.full((1, 1), math.inf)
+    if ridge is not None and m < n:  # outside the row space, only the ridge curves J
+        curvatures = xp.where(frame.gain > 0, (be.cast(ridge) * frame.gain) ** 2, math.inf)
+        flattest = xp.min(xp.where(curvatures > 0, curvatures, math.inf), axis=-2, keepdims=True)
+        lost = xp.maximum(lost, flattest**-0.5)
+    return Problem(
+        operator=operator,
+        frame=frame,
+        residual=residual * be.cast(frame.unit, dtype),
+        rest=be.full((1, 1), 0.0, dtype),
+        size=be.cast(size, dtype),
+        blurred=eps(be, dtype) * lost > targets(be, dtype).descent,
+        flattest=be.cast(flattest, dtype),
+        status=status,
+    )
 
 
 def _frame(
@@ -194,11 +211,13 @@ def _frame(
 ) -> Frame:
     one = be.full((1, 1), 1.0)
     if found is None:
-        return Frame(be.full((n, 1), 1.0), be.full((1, n), 0.0), one)
+        return Frame(
+            be.full((n, 1), 1.0), be.full((1, n), 0.0), one, be.full((1, n), False, be.xp.bool)
+        )
     squares, (scale, unit, _) = found.squares[..., :n], units or (one, one, one)
     ridged = squares if ridge is None else squares + penalty(units, ridge)
     gains = _gains(be, found.centre, squares, ridged, plan) * scale
-    return Frame(gains.mT, found.centre.mean[..., :n] / scale, unit)
+    return Frame(gains.mT, found.centre.mean[..., :n] / scale, unit, (gains == 0) & (squares > 0))
 
 
 def steepest_curvature(be: Backend, problem: Problem) -> float:

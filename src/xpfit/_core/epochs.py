@@ -42,7 +42,7 @@ def begin(be: Backend, problem: Problem, plan: Plan) -> State:
             problem.operator.squared_distance(be, residual) > _limits(be, problem, plan).reach
         )
     stable, count = be.full(loss.shape, False, xp.bool), xp.zeros_like(problem.status)
-    return State(zero, residual, loss, zero, one, one * math.inf, running, stable, count)
+    return State(zero, residual, loss, zero, one, one * problem.flattest, running, stable, count)
 
 
 @compiled
@@ -114,7 +114,7 @@ def _limits(be: Backend, problem: Problem, plan: Plan) -> _Limits:
 
 def outcome(be: Backend, problem: Problem, plan: Plan, state: State) -> tuple[Array, ...]:
     """The coefficients, intercept and J in the caller's units, and the status."""
-    xp, (gain, mean, unit), change = be.xp, problem.frame, be.cast(state.change)
+    xp, (gain, mean, unit, faint), change = be.xp, problem.frame, be.cast(state.change)
     coef = gain * change[..., 1:, :] / unit
     intercept, status = change[..., :1, :] / unit - mean @ coef, problem.status
     if plan.start is not None:
@@ -122,6 +122,7 @@ def outcome(be: Backend, problem: Problem, plan: Plan, state: State) -> tuple[Ar
     endings = [(Status.DIVERGED, state.unstable), (Status.NOT_FINITE, ~xp.isfinite(state.loss))]
     if plan.tol is not None:
         endings.append((Status.NOT_CONVERGED, state.running | problem.blurred))
+    endings.append((Status.RANK_DEFICIENT, faint))
     for ending, flags in endings:
         reached = xp.any(flags, axis=-1, keepdims=True) & (status == Status.OK.value)
         status = xp.where(reached, ending.value, status)

@@ -99,9 +99,8 @@ def _split(be: Backend, centre: Centre, triangle: Array, rows: int, n: int) -> F
 def padded(be: Backend, a: Array, rows: int) -> Array:
     if a.shape[-2] >= rows:
         return a
-    return be.xp.concat(
-        [a, be.full((*a.shape[:-2], rows - a.shape[-2], a.shape[-1]), 0.0)], axis=-2
-    )
+    zeros = be.full((*a.shape[:-2], rows - a.shape[-2], a.shape[-1]), 0.0, a.dtype)
+    return be.xp.concat([a, zeros], axis=-2)
 
 
 def norms(be: Backend, a: Array) -> Array:

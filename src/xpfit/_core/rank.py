@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import Array, Backend
+from xpfit._core.factor import Factor
 from xpfit._core.moments import Centre
 from xpfit._core.precision import eps, factoring_noise, tiny
 
@@ -31,6 +32,21 @@ def varies(be: Backend, centre: Centre, squares: Array, stored: Any) -> Array:
     return be.xp.sqrt(squares) > noise(be, centre, squares, stored)
 
 
+def _beyond_noise(be: Backend, F: Array) -> tuple[Array, Array, Array, Array]:
+    """The SVD of columns that are in units of their noise, and which of its values count."""
+    left, values, right = be.svd(F)
+    values = values[..., None, :]
+    return left, values, right, values > 1 + 2 * eps(be) * values[..., :1]
+
+
+def denoised(be: Backend, factor: Factor, noise: Array) -> Factor:
+    """The factor without the rows that hold only rounding error."""
+    left, _, _, kept = _beyond_noise(be, factor.R / be.xp.where(noise > 0, noise, 1.0))
+    qy, keep = left.mT @ factor.qy, be.cast(kept).mT
+    rest = be.xp.sqrt(factor.rest**2 + be.squares(qy * (1 - keep)))
+    return Factor(factor.centre, keep * (left.mT @ factor.R), keep * qy, rest)
+
+
 def row_space(be: Backend, R: Array, noise: Array, units: Array) -> Span:
     """Express all columns by the largest independent ones, and build the row space from that.
 
@@ -40,9 +56,7 @@ def row_space(be: Backend, R: Array, noise: Array, units: Array) -> Span:
     xp = be.xp
     noise = xp.where(noise > 0, noise, 1.0)
     F = R / noise
-    _, values, vectors = be.svd(F)
-    values = values[..., None, :]
-    kept = values > 1 + 2 * eps(be) * values[..., :1]
+    _, values, vectors, kept = _beyond_noise(be, F)
     size = xp.log(noise) if units is None else xp.log(noise) - xp.log(units)
     weakest = xp.min(xp.where(kept, values, math.inf), axis=-1, keepdims=True)
     chosen = _pivots(be, vectors * be.cast(kept).mT, kept, size, 16 / weakest**2)

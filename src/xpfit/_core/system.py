@@ -31,7 +31,8 @@ class System(NamedTuple):
 def from_moments(be: Backend, found: Moments, penalty: Array, dtype: Any, stored: Any) -> System:
     """By Cholesky's method, from products made in ``dtype`` of values rounded to ``stored``."""
     n = found.xx.shape[-1]
-    factor, root, dead = _cholesky(be, found, penalty, None)
+    dead = found.gross[..., :n] + penalty == 0  # exactly constant, so set aside at no cost
+    factor, root = _cholesky(be, found, found.xx + be.diagonal(be.cast(dead) + penalty), dead)
     system = _assess(be, factor, root, found.squares[..., :n], penalty, dead, stored)
     # Centring a column cancels as much of its sum of squares as the shift left in it.
     growth = be.xp.max(found.gross / (found.squares + tiny(be)), axis=-1, keepdims=True)
@@ -46,7 +47,8 @@ def from_whitened(
     """CholeskyQR2: correct ``first`` by the factor of the columns that it has whitened."""
     xp, n = be.xp, first.root.shape[-1]
     ridge = first.root.mT @ (_as_row(be, penalty, first.norms).mT * first.root)
-    second, root, dead = _cholesky(be, found, 0.0, ridge)
+    dead = first.dependent
+    second, root = _cholesky(be, found, found.xx + ridge + be.diagonal(be.cast(dead)), dead)
     weight, shift, offset = found.centre
     offset = xp.concat([offset[..., :n] @ first.factor.R, offset[..., n:]], axis=-1)
     offset = xp.where(xp.isfinite(offset), offset, 0.0)  # in a stack, some may have had no factor
@@ -64,20 +66,15 @@ def from_whitened(
     return system._replace(error=system.error + error)
 
 
-def _cholesky(
-    be: Backend, found: Moments, penalty: Array, extra: Array
-) -> tuple[Factor, Array, Array]:
-    xp, n = be.xp, found.xx.shape[-1]
-    # A column that is exactly constant is set aside here, at no cost.
-    gram = found.xx if extra is None else found.xx + extra
-    dead = (found.gross[..., :n] if extra is None else be.diagonal_of(gram)) + penalty == 0
-    filler = be.cast(dead)
-    R = be.cholesky(gram + be.diagonal(filler + penalty))
-    root = be.invert_upper(R) * (1 - filler)
+def _cholesky(be: Backend, found: Moments, gram: Array, dead: Array) -> tuple[Factor, Array]:
+    """``gram`` has ones on its diagonal for the dead columns, which the results leave out."""
+    xp, n, alive = be.xp, gram.shape[-1], be.cast(~dead)
+    R = be.cholesky(gram)
+    root = be.invert_upper(R) * alive
     qy = root.mT @ found.xy
     left = found.squares[..., n:] - be.squares(qy)
     rest = xp.sqrt(xp.where(left < 0, 0.0, left))
-    return Factor(found.centre, R * (1 - filler), qy, rest), root, dead
+    return Factor(found.centre, R * alive, qy, rest), root
 
 
 @compiled
@@ -85,20 +82,28 @@ def from_factor(be: Backend, factor: Factor, penalty: Array, scale: Array, store
     """From a Householder factor without ridge. ``scale`` is the columns' units, or None."""
     rows, n = factor.R.shape[-2:]
     squares = be.squares(factor.R)
+    noise = rank.noise(be, factor.centre, squares, stored)
 
     def of_least_norm(_: object) -> System:
-        noise = rank.noise(be, factor.centre, squares, stored)
         span = rank.row_space(be, factor.R, noise, scale)
         reduced, root = _restricted(be, factor, penalty, span)
         system = _assess(be, reduced, root, squares, penalty, span.dependent, None)
         return system._replace(rank=be.xp.sum(be.cast(span.kept), axis=-1, keepdims=True))
 
+    def of_full_rank(factor: Factor) -> System:
+        reduced, root = _restricted(be, factor, penalty, None)
+        none = be.full(squares.shape, False, be.xp.bool)
+        return _assess(be, reduced, root, squares, penalty, none, stored)
+
     if rows < n:
         system = of_least_norm(None)
     else:
-        reduced, root = _restricted(be, factor, penalty, None)
-        none = be.full(squares.shape, False, be.xp.bool)
-        system = _assess(be, reduced, root, squares, penalty, none, stored)
+        system = of_full_rank(factor)
+        # Where a small ridge alone holds dependent columns, it would let their noise fit y.
+        fragile = (system.condition > 100) & (_as_row(be, penalty, squares) > 0)
+        system = be.branch(
+            fragile, lambda _: of_full_rank(rank.denoised(be, factor, noise)), system
+        )
         system = be.branch(~(system.error == 0), of_least_norm, system)
     return system._replace(error=ROUNDING * eps(be) * system.condition)
 

@@ -11,7 +11,7 @@ from xpfit._core.epochs import State
 from xpfit._core.precision import targets
 from xpfit._data.prepare import check_memory, detached, number
 from xpfit._data.rows import Source
-from xpfit._errors import ConvergenceWarning, DivergenceError, Status, warn
+from xpfit._errors import ConvergenceWarning, DivergenceError, RankWarning, Status, listed, warn
 from xpfit._solvers.fit import Fit, outward, record, with_ridge_status, worst
 from xpfit._solvers.inputs import parameters, source_of
 
@@ -92,6 +92,8 @@ def gradient_descent(
             raise _divergence(be, problem, plan, history)
     if outcome == Status.NOT_CONVERGED:
         warn(_shortfall(be, problem, plan, epochs), ConvergenceWarning)
+    if outcome == Status.RANK_DEFICIENT:
+        warn(_faint_columns(source, problem), RankWarning)
     inputs = (*source.rows[1:4], ridge, learning_rate, *(start or ()))
     names = ("coef", "intercept", "loss", "history")
     guarded = be.with_derivative(tuple(map(fields.get, names)), _no_derivative, (), inputs)
@@ -165,6 +167,15 @@ def _shortfall(be: Backend, problem: Problem, plan: Plan, epochs: int) -> str:
     return (
         f"gradient descent did not come within tol={float(plan.tol):g} of the optimum in "
         f"{epochs:,} epochs; allow more, or leave learning_rate and standardize at their defaults"
+    )
+
+
+def _faint_columns(source: Source, problem: Problem) -> str:
+    faint = source.backend.to_numpy(problem.frame.faint).reshape(-1, source.shape[-1]).any(axis=0)
+    names = source.labels.columns or range(len(faint))
+    columns = listed([names[j] for j in faint.nonzero()[0]])
+    return (
+        f"columns that vary no more than their rounding in {source.dtype} get no weight: {columns}"
     )
 
 
