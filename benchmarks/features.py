@@ -262,7 +262,7 @@ def timed(name, side):
 
     warnings.simplefilter("ignore")
     call = COMPARISONS[name][0]()[int(side)]
-    found = measure.timings(call, 1.0)
+    found = measure.timings(call, 0.6)
     answer, found["memory"] = measure.host_peak(call)
     if name == "memmap":  # the file's own pages are resident, but are not allocated
         tracemalloc.start()

@@ -82,7 +82,7 @@ class Algebra(Arrays):
         parts = [
             xp.concat([self.cross(last, x), self.cast(self.squares(x))], axis=-2) for x in (b, last)
         ]
-        side_a = xp.concat([self.cross(b, a), self.cross(last, a)], axis=-2)
+        side_a = xp.concat([self.cross(a, b).mT, self.cross(last, a)], axis=-2)
         return xp.concat(parts, axis=-1), side_a, *self.panels(a)
 
     def joins(self, m: int, n: int) -> bool:

@@ -103,6 +103,10 @@ class JaxBackend(Backend):
             (0, state),
         )[1]
 
+    @property
+    def block_bytes(self) -> int:
+        return max(super().block_bytes, 16 << 20)  # XLA shares out each block among the cores
+
     def stack_size(self, shape: tuple[int, ...]) -> int:
         return shape[0]
 

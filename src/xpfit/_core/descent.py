@@ -102,7 +102,8 @@ def pose(source: Source, ridge: Array, epochs: int, plan: Plan) -> Problem:
     if plan.standardize:
         source, status, found = ladder.in_safe_units(source, ridge, plan.intercept)
     ridge = None if isinstance(ridge, float) and ridge == 0 else ridge
-    return _on_rows(rows, found, source.rows.units, status, ridge, plan)
+    problem = _on_rows(rows, found, source.rows.units, status, ridge, plan)
+    return problem._replace(operator=problem.operator._replace(X=be.cast(rows.X, plan.dtype)))
 
 
 def _rows_are_cheaper(source: Source, epochs: int) -> bool:
@@ -195,7 +196,7 @@ def _on_rows(
         flattest = xp.min(xp.where(curvatures > 0, curvatures, math.inf), axis=-2, keepdims=True)
         lost = xp.maximum(lost, flattest**-0.5)
     return Problem(
-        operator=operator,
+        operator=operator._replace(X=None),  # a compiled function would return a copy
         frame=frame,
         residual=residual * be.cast(frame.unit, dtype),
         rest=be.full((1, 1), 0.0, dtype),

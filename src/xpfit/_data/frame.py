@@ -20,7 +20,7 @@ class Columns:
         self.dtype = np.result_type(*columns)
 
     def __getitem__(self, index: tuple[Any, Any, slice]) -> Array:
-        return np.moveaxis(np.array([column[index[1]] for column in self._columns]), 0, -1)
+        return np.moveaxis(np.stack([column[index[1]] for column in self._columns]), 0, -1)
 
 
 def assembled(X: Array) -> Array:
