@@ -162,6 +162,12 @@ def test_wide_data(lib_or_jit, kind, intercept):
         assert_close(penalised.coef, exact(X, y, w, 0.5, intercept)[1], 1e-9)
 
 
+def test_wide_data_with_nearly_dependent_rows(lib):
+    X, y = problem(5, 9)
+    X[4] = X[3] + 1e-3 * X[4]
+    assert_close(deficient(lib, X, y).coef, exact(X, y)[1], 1e-11)
+
+
 def test_wide_data_takes_little_memory():
     X, y = problem(200, 200_000)
     tracemalloc.start()

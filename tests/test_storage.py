@@ -1,5 +1,6 @@
 import json
 import os
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -34,6 +35,11 @@ def test_version_1_still_opens():
     assert_close(
         fit.predict(pd.DataFrame({"area": [0, 1]})), [-40.0401606426, -37.6372155288], 1e-10
     )
+
+
+def test_a_version_1_checkpoint_still_opens():
+    rows = pickle.loads((Path(__file__).parent / "data/version-1-accumulator.pickle").read_bytes())
+    assert_close(rows.update([102], [220]).solve().coef, [2.4029451138], 1e-10)
 
 
 def test_damage_and_newer_versions(tmp_path):

@@ -156,6 +156,21 @@ def test_descent_refuses_to_be_differentiated():
         fit.coef.sum().backward()
 
 
+def test_no_derivative_is_silently_zero():
+    X, y = problem()
+    rows = xpfit.Accumulator().update(JAX(X), JAX(y))
+    for function in (
+        lambda r: rows.solve(r).coef.sum(),
+        lambda r: xpfit.ridge_path(JAX(X), JAX(y), r[None]).coef.sum(),
+        lambda r: xpfit.cross_validate(JAX(X), JAX(y), ridge=r).mse.sum(),
+        lambda r: xpfit.normal_equation(JAX(X), JAX(y), ridge=r).predict(X).sum(),
+    ):
+        with pytest.raises((NotImplementedError, TypeError)):
+            jax.grad(function)(JAX(1.0))
+    with pytest.raises(ValueError, match="row 0"):
+        jax.grad(lambda X: xpfit.normal_equation(X, JAX(y)).coef.sum())(JAX(X * np.nan))
+
+
 @pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
 def test_torch_transforms_that_are_not_supported_raise():
     X, y = map(TORCH, problem())

@@ -17,7 +17,7 @@ from xpfit._data import frame
 from xpfit._data.array import to_host
 from xpfit._errors import DivergenceError
 from xpfit._solvers.accumulator import Accumulator
-from xpfit._solvers.fit import Fit
+from xpfit._solvers.fit import Fit, design_for
 from xpfit._solvers.gradient_descent import gradient_descent
 from xpfit._solvers.objective import gradient
 
@@ -226,7 +226,7 @@ def _rows(fit: Fit, X: Any, y: Any) -> tuple[Array, Array]:
     if fit.coef.ndim > 1 + fit.labels.several_targets:
         raise ValueError("a plot shows one problem, not a stack")
     single = np.shape(X)[1:] in ((), (1,))
-    X = polynomial(to_host(X), fit.coef.shape[0]) if single else to_host(fit.design(X)[0])
+    X = polynomial(to_host(X), fit.coef.shape[0]) if single else to_host(design_for(fit, X)[0])
     y = to_host(y)
     if y.size != len(X) or fit.coef.shape[1:] not in ((), (1,)):
         raise ValueError(f"a plot shows one target, with a value for each of the {len(X)} rows")

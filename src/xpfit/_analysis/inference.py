@@ -19,7 +19,7 @@ from xpfit._data.flaws import refuse
 from xpfit._data.prepare import check_memory, concrete
 from xpfit._data.rows import Rows, Source, Units, add
 from xpfit._errors import listed
-from xpfit._solvers.fit import Fit, per_target
+from xpfit._solvers.fit import Fit, matrices, per_target, source_for
 from xpfit._solvers.inputs import Reduced, source_of
 
 # The power of 1 - leverage by which each robust covariance divides the squared residuals.
@@ -56,7 +56,7 @@ def summary(
         n = source.shape[-1]
         units = source.rows.units or Units(ones[:, :n], ones[:, n:], ones[:, :1])
         design = Design(system.factor.centre, system.root, float(intercept))
-        coef, level = fit.matrices(source)
+        coef, level = map(be.detach, matrices(fit, source))
         point = (coef / units.X.mT * units.y, level * units.y)
         sums = _sums(source, system, design, point, _COVARIANCES[cov])
         return _summarised(fit, source, system, design, units, point, sums, cov)
@@ -65,7 +65,7 @@ def summary(
 def _rows_of(fit: Fit, X: Any, y: Any, weights: Any, cov: str) -> Source:
     if cov not in _COVARIANCES:
         raise ValueError(f"cov must be one of {', '.join(_COVARIANCES)}, not {cov!r}")
-    source = source_of(X, y, weights) if isinstance(X, Reduced) else fit.source(X, y, weights)
+    source = source_of(X, y, weights) if isinstance(X, Reduced) else source_for(fit, X, y, weights)
     if len(source.shape) > 2 or fit.coef.ndim > 1 + fit.labels.several_targets:
         raise ValueError("summary takes one problem, not a stack")
     if isinstance(source, Compressed) and (cov != "classic" or source.plain_rows is None):

@@ -11,7 +11,7 @@ from xpfit._core.moments import Centre, centred
 from xpfit._data.array import moved
 from xpfit._data.prepare import prepare, whole
 from xpfit._data.rows import Rows, Source, Units
-from xpfit._solvers.fit import Fit
+from xpfit._solvers.fit import Fit, design_for
 
 
 class Design(NamedTuple):
@@ -117,7 +117,7 @@ class Summary:
 
     def _around(self, X: Any, level: float, noise: bool, weights: Any) -> tuple[Array, Array]:
         source, design, covariance, variance, units = self._model
-        be, predicted, X = source.backend, self.fit.predict(X), self.fit.design(X)[0]
+        be, predicted, X = source.backend, self.fit.predict(X), design_for(self.fit, X)[0]
         if weights is not None:
             weights = moved(prepare(X, X[:, 0], weights).rows.weights, covariance, be.wide)
         X = moved(X.toarray() if hasattr(X, "toarray") else X, covariance, be.wide) * units.X

@@ -51,7 +51,7 @@ def cross_validate(
     source = concrete(prepare(X, y, weights), "cross_validate")
     be, ridge, several = (
         source.backend,
-        number(ridge, "ridge", source),
+        float(number(ridge, "ridge", source)),
         source.labels.several_targets,
     )
     if len(source.shape) > 2:

@@ -52,7 +52,7 @@ class JaxBackend(Backend):
         return jax.device_put(np.array(x, dtype=dtype or x.dtype.newbyteorder("=")), self.home)
 
     def to_numpy(self, x: Array) -> Array:
-        return np.asarray(self.detach(x))
+        return np.asarray(x)
 
     def place(self, x: Array) -> Any:
         return x.devices() if self.readable(x) and x.committed else None

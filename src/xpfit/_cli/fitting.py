@@ -19,7 +19,7 @@ from xpfit._core import scores
 from xpfit._data.array import to_host
 from xpfit._data.rows import Labels
 from xpfit._solvers.accumulator import Accumulator
-from xpfit._solvers.fit import Fit
+from xpfit._solvers.fit import Fit, matrices
 from xpfit._solvers.inputs import source_of
 
 _MOST_DRAWN = 20_000
@@ -113,7 +113,7 @@ def fit_table(
 
 def _tested(fit: Fit, rows: Accumulator) -> dict[str, float]:
     source: Any = source_of(rows, None)
-    r2, mse = scores.of_factor(source.backend, source.factor, *fit.matrices(source))
+    r2, mse = scores.of_factor(source.backend, source.factor, *matrices(fit, source))
     return {"rows": rows.rows, "r2": float(r2[0, 0]), "rmse": math.sqrt(mse[0, 0])}
 
 

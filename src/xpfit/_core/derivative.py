@@ -1,7 +1,7 @@
 """Derivatives of a fit, from the condition that defines it: the gradient of J is zero."""
 
 import functools
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import ladder
@@ -40,13 +40,20 @@ class _Inverse(NamedTuple):
 def differentiable(source: Source, answer: Answer, ridge: Array, intercept: bool) -> Answer:
     """``answer``, with derivatives of every order by the source's arrays and the ridge."""
     be = source.backend
+    model = functools.partial(_model, be, intercept, source.dtype)
     coef, constant, loss = be.with_derivative(
         answer[:3],
-        functools.partial(_model, be, intercept, source.dtype),
+        model if type(source) is Source else no_derivative,
         (answer.coef, answer.root, answer.rank),
         (*source.rows[1:4], ridge),
     )
     return answer._replace(coef=coef, intercept=constant, loss=loss)
+
+
+def no_derivative(*_: Any) -> NoReturn:
+    raise NotImplementedError(
+        "this fit cannot be differentiated; that of normal_equation can, on rows in memory"
+    )
 
 
 @compiled

@@ -6,6 +6,7 @@
 4. Householder reflections, and a decision on rank.
 """
 
+import math
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -16,6 +17,7 @@ from xpfit._core.moments import Moments, moments, whitened_moments
 from xpfit._core.precision import ROUNDING, eps
 from xpfit._core.system import System
 from xpfit._core.units import out_of_range, penalty, rescue, safe_units
+from xpfit._data.prepare import check_room
 from xpfit._data.rows import Source, Units
 from xpfit._errors import Status
 
@@ -59,6 +61,8 @@ def decompose(
         return _of_compressed(source, ridge, intercept)
     if source.wide:
         source, status, found = in_safe_units(source, ridge, intercept)
+        if be.readable(status):  # under jit, this rung is compiled whether it is needed or not
+            check_room(source, 12 * 8 * math.prod(source.shape), "a QR of these wide rows")
         factor = householder(source, intercept, found.centre.mean)
         return Decomposition(source, _invert(source, factor, ridge), status)
     start = first_rung(source, ridge, intercept) if start is None else start

@@ -64,9 +64,8 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool) -> Es
         levels = (0, 1, 2) if is_double(be) else (0, 1)
         levels = levels if be.readable(estimate.error) else levels[1:]  # less to compile
     n, k = estimate.coef.shape[-2:]
-    rows = min(
-        be.block_rows((*source.shape[:-1], 2 * max(n, 4 * k))), 1 << (16 if is_double(be) else 12)
-    )
+    rows = be.block_rows((*source.shape[:-1], 2 * max(n, 4 * k)))
+    rows = min(rows, 1 << (16 if is_double(be) else 12))  # each doubling costs a slice half a bit
     bits = twofold.slice_bits(be, max(2 * rows, n))
     aims = targets(be, source.dtype)
 
@@ -91,10 +90,8 @@ def _floor(be: Backend, system: System, estimate: Estimate, extra_bits: int) -> 
 @compiled
 def _needed(be: Backend, system: System, settings: tuple[Any, ...], estimate: Estimate) -> Array:
     aims, small, extra_bits, last = settings
-    wanted, floor = (
-        goal(be, system, estimate, aims, small),
-        _floor(be, system, estimate, extra_bits),
-    )
+    wanted = goal(be, system, estimate, aims, small)
+    floor = _floor(be, system, estimate, extra_bits)
     needed = (estimate.error > wanted) & (estimate.error > 2 * floor) & (system.error < 0.5)
     return needed if last else needed & (2 * floor <= wanted)
 
@@ -122,10 +119,9 @@ def _corrected(
     gained = be.squares(whitened)
     squares = squares + xp.sum(pull * coef, axis=-2, keepdims=True) - level * residual - gained
     squares, size = xp.where(squares < 0, 0.0, squares), _size(be, system, coef + step)
-    new = Estimate(
-        coef + step, constant, squares, size, system.error * system.stretch * xp.sqrt(gained)
-    )
-    return new._replace(error=new.error + _floor(be, system, new, extra_bits))
+    error = system.error * system.stretch * xp.sqrt(gained)
+    new = Estimate(coef + step, constant, squares, size, error)
+    return new._replace(error=error + _floor(be, system, new, extra_bits))
 
 
 def _gradient(
@@ -166,10 +162,8 @@ def _sliced(
     scale = 1 / twofold.power_of_two(be, xp.where(spread > 0, spread, xp.abs(shift) + 1))
     reach = _reach(be, be.shifted(X, shift, None, be.wide) * scale)
     scale = scale * twofold.fitting(be, reach + 1, bits)
-    cuts = (twofold.cut(be, x * scale, bits, slices) for x in (X, shift))
-    return [
-        be.shifted(part, origin, None, be.wide) for part, origin in zip(*cuts, strict=True)
-    ], scale
+    parts, origins = (twofold.cut(be, x * scale, bits, slices) for x in (X, shift))
+    return [be.shifted(a, b, None, be.wide) for a, b in zip(parts, origins, strict=True)], scale
 
 
 def _reach(be: Backend, x: Array) -> Array:

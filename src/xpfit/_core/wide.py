@@ -120,8 +120,8 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
         root=None,
     )
     noise = 2 * eps(be, stored) * xp.sqrt(weight * be.squares(mean) / m)
-    accurate = (error <= aims.factor) & (eps(be) * inverse.condition <= aims.solution)
-    return answer, ~(accurate & (noise * inverse.norm < 0.5) & xp.isfinite(answer.intercept))
+    settled = (error <= aims.factor) & (noise * inverse.norm < 0.5) & xp.isfinite(answer.intercept)
+    return answer, ~settled
 
 
 def _inverse(be: Backend, K: Array, roots: Array, ridge: Array, intercept: bool) -> _Inverse:

@@ -33,7 +33,9 @@ def refuse(source: Source, name: str = "X") -> NoReturn:
     """Raise the error for a failed pass, in which X is called ``name``."""
     check_values(source, name)
     be, weights = source.backend, source.rows.weights
-    if weights is None or (source.in_memory and not be.any(be.peaks(be.cast(weights)) == 0)):
+    if weights is None or (
+        source.in_memory and not be.any(be.peaks(be.cast(be.detach(weights))) == 0)
+    ):
         raise ValueError(f"the result overflows {source.dtype}; rescale {name} or y")
     where = " in one of the stacked problems" if len(source.shape) > 2 else ""
     raise ValueError(f"weights are all zero{where}; at least one row must count")
@@ -82,7 +84,7 @@ def _find(argument: str, x: Array, is_bad: Callable[[Array], Array]) -> _Flaw | 
         return None
     m, size = x.shape[-2], be.block_rows(x.shape)
     for start in range(0, m, size):
-        block = be.to_numpy(be.cast(x[..., start : min(start + size, m), :]))
+        block = be.to_numpy(be.cast(be.detach(x)[..., start : min(start + size, m), :]))
         if (bad := is_bad(block)).any():
             *stack, row, column = index = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
             return _Flaw(argument, (*stack, start + row, column), float(block[index]))

@@ -145,10 +145,12 @@ def memory_needed(source: Source, square: bool = False) -> int:
 
 def check_memory(source: Source, *, square: bool = False, copies: int = 1) -> None:
     """Refuse a Gram matrix that will not fit. It is n×n if ``square``, even for wide data."""
-    needed = memory_needed(source, square) * copies
+    check_room(source, memory_needed(source, square) * copies, "solving with its Gram matrix")
+
+
+def check_room(source: Source, needed: int, work: str) -> None:
     if needed > 1 << 28 and needed > (present := source.backend.memory()):
         raise ValueError(
-            f"X has shape {source.shape}: its Gram matrix takes {needed / 8e9:,.1f} GB and solving "
-            f"it needs {needed / 1e9:,.1f} GB of memory, but there are {present / 1e9:,.1f} GB"
-            ". gradient_descent on rows in memory needs no Gram matrix"
+            f"X has shape {source.shape}: {work} needs {needed / 1e9:,.1f} GB of memory, but there "
+            f"are {present / 1e9:,.1f} GB. gradient_descent on rows in memory needs next to none"
         )

@@ -128,11 +128,8 @@ class Accumulator(Reduced):
 
     def _begin(self, factor: Factor, dtype: str, labels: Labels, rows: int) -> None:
         example, (n, k) = backend_for(factor.R).full((0,), 0.0), factor.qy.shape
-        self._kind, self._levels, self.rows = (
-            _Kind(example, dtype, n, k, labels),
-            [(1, factor)],
-            rows,
-        )
+        self._kind = _Kind(example, dtype, n, k, labels)
+        self._levels, self.rows = [(1, factor)], rows
 
     def _source(self) -> Source:
         if self._kind is None:

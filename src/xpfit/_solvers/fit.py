@@ -69,7 +69,7 @@ class Fit:
         A data frame's columns are matched by name. With n > 1, a vector of length n is one row.
         """
         given = X
-        X, one_row = self.design(X)
+        X, one_row = design_for(self, X)
         be, several = backend_for(X), self.labels.several_targets
         dtype = be.floating(X.dtype)
         coef, intercept = moved(self.coef, X, dtype), moved(self.intercept, X, dtype)
@@ -89,11 +89,11 @@ class Fit:
 
     def score(self, X: Any, y: Any, *, weights: Any = None) -> Array:
         """R² of the predictions for ``X``, for each target."""
-        source = self.source(X, y, weights)
-        be, (coef, intercept) = source.backend, self.matrices(source)
+        source = source_for(self, X, y, weights)
+        be, (coef, intercept) = source.backend, matrices(self, source)
         with be.scope():
             r2 = scores.r2_of_model(source, coef, intercept)
-            if self._succeeded():
+            if not isinstance(self.status, Status) or self.status < Status.DIVERGED:
                 check_finite(source, (r2,))
         return per_target(be, r2, source.dtype, source.labels.several_targets)
 
@@ -103,41 +103,41 @@ class Fit:
 
         save(self, path)
 
-    def design(self, X: Any) -> tuple[Array, bool]:
-        """``X`` as rows of the fit's columns, and whether it was a single row."""
-        n = self.coef.shape[-1 - self.labels.several_targets]
-        X = as_array(frame.select(X, self.columns) if self.columns else X, "X", self.coef)
-        one_row = X.ndim == 0 or (X.ndim == 1 and n > 1)
-        given = tuple(X.shape)
-        if X.ndim < 2:
-            X = X[None, ...][..., None] if X.ndim == 0 else X[None, :] if one_row else X[:, None]
-        if X.shape[-1] != n and not math.isnan(X.shape[-1]):
-            raise ValueError(f"the fit has {n} columns, so X must have shape (m, {n}), not {given}")
-        return X, one_row
 
-    def source(self, X: Any, y: Any, weights: Any) -> Source:
-        """Rows with the fit's columns and targets."""
-        frame.check_indexes(X, y, "y")
-        frame.check_indexes(X, weights, "weights")
-        if self.labels.targets and self.labels.several_targets:
-            y = frame.select(y, self.labels.targets, "y")
-        columns = self.columns or frame.names(X)
-        source = prepare(self.design(X)[0], y, weights)
-        k = self.coef.shape[-1] if self.labels.several_targets else 1
-        if source.rows.y.shape[-1] != k:
-            raise ValueError(f"the fit has {k} targets, but y has {source.rows.y.shape[-1]}")
-        return dataclasses.replace(source, labels=source.labels._replace(columns=columns))
+def design_for(fit: Fit, X: Any) -> tuple[Array, bool]:
+    """``X`` as rows of the fit's columns, and whether it was a single row."""
+    n = fit.coef.shape[-1 - fit.labels.several_targets]
+    X = as_array(frame.select(X, fit.columns) if fit.columns else X, "X", fit.coef)
+    one_row = X.ndim == 0 or (X.ndim == 1 and n > 1)
+    given = tuple(X.shape)
+    if X.ndim < 2:
+        X = X[None, ...][..., None] if X.ndim == 0 else X[None, :] if one_row else X[:, None]
+    if X.shape[-1] != n and not math.isnan(X.shape[-1]):
+        raise ValueError(f"the fit has {n} columns, so X must have shape (m, {n}), not {given}")
+    return X, one_row
 
-    def matrices(self, source: Source) -> tuple[Array, Array]:
-        """The coefficients as (..., n, k) and the intercept as (..., 1, k), beside the source."""
-        X, wide = source.rows.X, source.backend.wide
-        coef, intercept = moved(self.coef, X, wide), moved(self.intercept, X, wide)
-        if self.labels.several_targets:
-            return coef, intercept[..., None, :]
-        return coef[..., None], intercept[..., None, None]
 
-    def _succeeded(self) -> bool:
-        return not isinstance(self.status, Status) or self.status < Status.DIVERGED
+def source_for(fit: Fit, X: Any, y: Any, weights: Any) -> Source:
+    """Rows with the fit's columns and targets."""
+    frame.check_indexes(X, y, "y")
+    frame.check_indexes(X, weights, "weights")
+    if fit.labels.targets and fit.labels.several_targets:
+        y = frame.select(y, fit.labels.targets, "y")
+    columns = fit.columns or frame.names(X)
+    source = prepare(design_for(fit, X)[0], y, weights)
+    k = fit.coef.shape[-1] if fit.labels.several_targets else 1
+    if source.rows.y.shape[-1] != k:
+        raise ValueError(f"the fit has {k} targets, but y has {source.rows.y.shape[-1]}")
+    return dataclasses.replace(source, labels=source.labels._replace(columns=columns))
+
+
+def matrices(fit: Fit, source: Source) -> tuple[Array, Array]:
+    """The coefficients as (..., n, k) and the intercept as (..., 1, k), beside the source."""
+    X, wide = source.rows.X, source.backend.wide
+    coef, intercept = moved(fit.coef, X, wide), moved(fit.intercept, X, wide)
+    if fit.labels.several_targets:
+        return coef, intercept[..., None, :]
+    return coef[..., None], intercept[..., None, None]
 
 
 @compiled

@@ -2,10 +2,11 @@
 
 import operator
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import epochs as update
+from xpfit._core.derivative import no_derivative
 from xpfit._core.descent import OnFactor, Plan, Problem, pose, steepest_curvature
 from xpfit._core.epochs import State
 from xpfit._core.precision import targets
@@ -96,7 +97,7 @@ def gradient_descent(
         warn(_faint_columns(source, problem), RankWarning)
     inputs = (*source.rows[1:4], ridge, learning_rate, *(start or ()))
     names = ("coef", "intercept", "loss", "history")
-    guarded = be.with_derivative(tuple(map(fields.get, names)), _no_derivative, (), inputs)
+    guarded = be.with_derivative(tuple(map(fields.get, names)), no_derivative, (), inputs)
     fields |= zip(names, guarded, strict=True)
     return record(source, plan.intercept, ridge=ridge, **fields)
 
@@ -177,7 +178,3 @@ def _faint_columns(source: Source, problem: Problem) -> str:
     return (
         f"columns that vary no more than their rounding in {source.dtype} get no weight: {columns}"
     )
-
-
-def _no_derivative(*_: Any) -> NoReturn:
-    raise NotImplementedError("gradient_descent cannot be differentiated; normal_equation can")

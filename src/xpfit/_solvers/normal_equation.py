@@ -59,7 +59,7 @@ def fit_and_factor(source: Source, ridge: Any, intercept: bool) -> tuple[Fit, Fa
     check_memory(source)
     with be.scope():
         answer = _solve(detached(source), be.detach(ridge), intercept)
-        if be.autodiff_name and type(source) is Source:
+        if be.autodiff_name:
             answer = differentiable(source, answer, ridge, intercept)
         return as_fit(source, answer, ridge, intercept), answer.factor
 
