@@ -63,18 +63,12 @@ class Algebra(Arrays):
             whole = self.xp.concat([panel, below], axis=-2)
         return whole
 
-    def products(self, a: Array, b: Array, last: Array, joined: bool) -> tuple[Array, ...]:
+    def products(self, a: Array, b: Array, last: Array) -> tuple[Array, ...]:
         """With ``side = [b, last]``: part of ``side.mT @ side``, ``side.mT @ a``, and a's panels.
 
         That part is the last row, and under it the diagonal.
         """
-        xp, n = self.xp, a.shape[-1]
-        if b.shape[-1] <= 8 and joined:
-            whole = xp.concat([a, b, last], axis=-1)
-            gram = self.cross(whole, whole)
-            own = gram[..., n:, n:]
-            part = xp.concat([own[..., -1:, :], self.diagonal_of(own)], axis=-2)
-            return part, gram[..., n:, :n], gram[..., :n, :n]
+        xp = self.xp
         if b.shape[-1] <= 8:
             side = xp.concat([b.mT, last.mT], axis=-2).mT  # joining rows is the quicker copy
             part = xp.concat([self.cross(last, side), self.cast(self.squares(side))], axis=-2)
@@ -88,6 +82,15 @@ class Algebra(Arrays):
     def joins(self, m: int, n: int) -> bool:
         """Whether such a matrix is quicker multiplied together with a few more columns."""
         return n <= 16
+
+    def joint_gram(
+        self, columns: Sequence[tuple[Array, Array]], last: Array, weighted: bool
+    ) -> Array:
+        """The Gram matrix of shifted matrices and ``last`` side by side, scaled by it if asked."""
+        scale = last if weighted else None
+        parts = [self.shifted(x, shift, scale, last.dtype) for x, shift in columns]
+        whole = self.xp.concat([*parts, last], axis=-1)
+        return self.cross(whole, whole)
 
     def squares(self, a: Array) -> Array:
         """Each column's sum of squares, as a row."""

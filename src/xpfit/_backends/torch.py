@@ -2,7 +2,7 @@
 
 import contextlib
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import torch
@@ -77,6 +77,23 @@ class TorchBackend(Backend):
                 raise
             message = "torch.func.vmap is not supported; pass stacked problems, X of (b, m, n)"
             raise TypeError(message) from None
+
+    def joins(self, m: int, n: int) -> bool:
+        return n <= 64
+
+    def joint_gram(
+        self, columns: Sequence[tuple[Array, Array]], last: Array, weighted: bool
+    ) -> Array:
+        widths = [x.shape[-1] for x, _ in columns]
+        whole = last.new_empty((*last.shape[:-1], sum(widths) + 1))
+        *parts, ones = whole.split([*widths, 1], dim=-1)
+        for (x, shift), part in zip(columns, parts, strict=True):  # straight into place
+            if shift is None:
+                part.copy_(x)
+            else:
+                torch.sub(self.cast(x, shift.dtype), shift, out=part)
+        ones.fill_(1)
+        return self.symmetric(self.panels(whole.mul_(last) if weighted else whole))
 
     def cholesky(self, a: Array) -> Array:
         lower, failed = torch.linalg.cholesky_ex(a)

@@ -100,6 +100,8 @@ def _kind(parser: Parser, j: int, sample: Sequence[str], *, asked: bool = True) 
     counts_rows = len(distinct) == len(present) and all(map(str.isdigit, distinct))
     if not asked and (name == "" or (name and counts_rows and _INDEX.fullmatch(name))):
         return "row labels" if j == 0 or name else "values under no name"
+    if all(map(cells.NUMBER.fullmatch, distinct[:200])) and len(distinct) > 200:
+        return "numbers"
     figures = sum(map(cells.is_figure, map(parser.stripped, distinct)))
     if (
         j in table.typed

@@ -58,7 +58,7 @@ class Parser:
         select = ", ".join([*map(self._value, columns), self._kind_of_row(columns)])
         relation = table.connection.sql(f"SELECT {select} FROM {table.source}")
         for batch in relation.to_arrow_reader(max(_BATCH_CELLS // width, 1024)):
-            block = np.array([np.from_dlpack(column) for column in batch.columns]).T
+            block = np.stack([np.from_dlpack(column) for column in batch.columns]).T
             values, kinds = block[:, :-1], block[:, -1]
             self._check(columns, values, kinds == _DATA, done)
             done, totals = done + len(values), totals + int((kinds == _TOTAL).sum())

@@ -1,5 +1,6 @@
 """The pass over the rows: weight, means and centred cross-products, which merge exactly."""
 
+import functools
 import math
 from typing import Any, NamedTuple
 
@@ -54,9 +55,12 @@ def _of_part(
         shift_y = be.cast(shift[..., n:], dtype if rows.y.dtype == dtype else be.wide)
     sparse = be is SPARSE and root is None
     shift_x = None if sparse else shift_x
-    size, joined = rows.block_rows(dtype, sparse=sparse), be.joins(rows.X.shape[-2], n)
+    kernel: Any = functools.partial(_products, root=root) if products else _squares
+    if products and root is None and rows.y.shape[-1] <= 8 and be.joins(rows.X.shape[-2], n):
+        kernel = _joint_products
+    size = rows.block_rows(dtype, sparse=sparse)
     side, side_x, *panels = rows.fold(
-        _products, add, shift_x, shift_y, root, dtype, products, joined, size=size, sparse=sparse
+        kernel, add, shift_x, shift_y, dtype, size=size, sparse=sparse
     )
     xx = be.symmetric(panels)
     weight, xy = side[..., :1, -1:], side_x[..., :-1, :].mT if products else None
@@ -133,28 +137,46 @@ def _bias(be: Backend, columns: Array) -> Array:
 
 def centred(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, Array, Array]:
     """A block's X, y and column of ones, shifted and scaled by the roots of the weights."""
-    be = block.backend
-    roots = None if block.weights is None else be.cast(be.xp.sqrt(block.weights), dtype)
-    X, y = be.shifted(block.X, shift_x, roots, dtype), be.shifted(block.y, shift_y, roots, dtype)
-    return X, y, be.full((*y.shape[:-1], 1), 1.0, dtype) if roots is None else roots
+    be, ones = block.backend, _ones(block, dtype)
+    roots = None if block.weights is None else ones
+    return (
+        be.shifted(block.X, shift_x, roots, dtype),
+        be.shifted(block.y, shift_y, roots, dtype),
+        ones,
+    )
+
+
+def _ones(block: Rows, dtype: Any) -> Array:
+    be, _, y, weights, _ = block
+    return (
+        be.full((*y.shape[:-1], 1), 1.0, dtype)
+        if weights is None
+        else be.cast(be.xp.sqrt(weights), dtype)
+    )
 
 
 def _products(
-    block: Rows,
-    shift_x: Array,
-    shift_y: Array,
-    root: Array,
-    dtype: Any,
-    products: bool,
-    joined: bool,
+    block: Rows, shift_x: Array, shift_y: Array, dtype: Any, root: Array
 ) -> tuple[Array, ...]:
-    be = block.backend
     X, y, ones = centred(block, shift_x, shift_y, dtype)
-    if products:
-        return be.products(X if root is None else X @ root, y, ones, joined)
+    return block.backend.products(X if root is None else X @ root, y, ones)
+
+
+def _joint_products(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, ...]:
+    """The same, cut from a single product."""
+    be, n, columns = block.backend, block.X.shape[-1], [(block.X, shift_x), (block.y, shift_y)]
+    gram = be.joint_gram(columns, _ones(block, dtype), block.weights is not None)
+    side = gram[..., n:, n:]
+    part = be.xp.concat([side[..., -1:, :], be.diagonal_of(side)], axis=-2)
+    return part, gram[..., n:, :n], gram[..., :n, :n]
+
+
+def _squares(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, ...]:
+    """The same for the columns' sums and squares alone."""
+    be, (X, y, ones) = block.backend, centred(block, shift_x, shift_y, dtype)
     side = be.xp.concat([y, ones], axis=-1)
-    own = be.xp.concat([be.cross(ones, side), be.squares(side)], axis=-2)
-    return own, be.cross(ones, X), be.squares(X)
+    part = be.xp.concat([be.cross(ones, side), be.squares(side)], axis=-2)
+    return part, be.cross(ones, X), be.squares(X)
 
 
 def merge_centres(be: Backend, a: Centre, b: Centre) -> tuple[Centre, Array]:
