@@ -66,14 +66,11 @@ class TorchBackend(Backend):
         kind = self.device.type
         casting = torch.amp.is_autocast_available(kind) and torch.is_autocast_enabled(kind)
         uncast = torch.autocast(kind, enabled=False) if casting else contextlib.nullcontext()
-        with _IEEE_PRODUCTS, uncast:
-            yield
-
-    def any(self, flags: Array) -> bool:
         try:
-            return bool(flags.any())
+            with _IEEE_PRODUCTS, uncast:
+                yield
         except RuntimeError as error:
-            if "vmap" not in str(error):
+            if "vmap" not in str(error) and "Batching rule" not in str(error):
                 raise
             message = "torch.func.vmap is not supported; pass stacked problems, X of (b, m, n)"
             raise TypeError(message) from None

@@ -103,6 +103,7 @@ def pose(source: Source, ridge: Array, epochs: int, plan: Plan) -> Problem:
         source, status, found = ladder.in_safe_units(source, ridge, plan.intercept)
     ridge = None if isinstance(ridge, float) and ridge == 0 else ridge
     problem = _on_rows(rows, found, source.rows.units, status, ridge, plan)
+    assert isinstance(problem.operator, OnRows)
     return problem._replace(operator=problem.operator._replace(X=be.cast(rows.X, plan.dtype)))
 
 
