@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import nox
@@ -41,3 +42,15 @@ def wheel(session):
 @nox.session
 def tests(session):
     tool(session, "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+
+
+@nox.session(venv_backend="venv", default=False)
+def lowest(session):
+    """The tests, with each dependency at the lowest version that the project declares."""
+    settings = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))
+    project = settings["project"]
+    extras = [need for needs in project["optional-dependencies"].values() for need in needs]
+    floors = [need.replace(">=", "==") for need in project["dependencies"] + extras if ">=" in need]
+    tools = [tool for tool in settings["dependency-groups"]["dev"] if not tool.startswith("torch")]
+    session.install("--editable", ".", *floors, *tools)
+    session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "4", *session.posargs)

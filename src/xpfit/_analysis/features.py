@@ -77,7 +77,7 @@ def polynomial(X: Any, degree: int) -> Any:
         math.comb(n + degree, n) - 1,
         1 if math.isnan(values.shape[0]) else values.shape[0],
     )
-    if count > 100_000 or 16 * rows * count > be.memory():
+    if count > 100_000 or 16 * rows * count > be.free_memory():
         raise ValueError(
             f"degree {degree} makes {count:,} columns of {n}, which is too many to hold"
         )

@@ -1,13 +1,14 @@
 """The first layer of the standard backend: making, converting and placing arrays."""
 
 import functools
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
+
+from xpfit._backends.memory import free_on_host
 
 Array: TypeAlias = Any
 Kernel: TypeAlias = Callable[..., Any]
@@ -105,11 +106,9 @@ class Arrays:
         """The first ``length`` entries of the pieces, laid end to end."""
         return self.xp.concat(pieces, axis=axis)[(*[slice(None)] * axis, slice(length), ...)]
 
-    def memory(self) -> int:
-        """The bytes of memory that the device has."""
-        if not hasattr(os, "sysconf"):
-            return 16 << 30
-        return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    def free_memory(self) -> int:
+        """The bytes that can still be had on the device."""
+        return free_on_host()
 
 
 def _widest(xp: Any, device: Any) -> Any:

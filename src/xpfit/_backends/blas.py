@@ -7,7 +7,7 @@ import sys
 from collections.abc import Iterator
 from typing import Any
 
-from xpfit._backends.standard import SETTINGS_LOCK
+from xpfit._backends.settings import SETTINGS
 
 _ALLOWED = contextvars.ContextVar("the threads that BLAS had before it was held", default=0)
 
@@ -33,7 +33,7 @@ def has_small_kernels() -> bool:
 
 def threads() -> int:
     """How many the caller has allowed."""
-    with SETTINGS_LOCK:
+    with SETTINGS.lock:
         counts = (library.num_threads for library in libraries().lib_controllers)
         return _ALLOWED.get() or min(counts, default=1)
 
@@ -41,10 +41,13 @@ def threads() -> int:
 @contextlib.contextmanager
 def held() -> Iterator[None]:
     """Hold BLAS to one thread. Only the thread that set a limit can lift it, so others wait."""
-    with SETTINGS_LOCK:
+    with SETTINGS.lock:
         token = _ALLOWED.set(threads())
+        restore = libraries().limit(limits=None).restore_original_limits
+        SETTINGS.undo.append(restore)  # beforehand, since a fork may come at any moment
         try:
             with libraries().limit(limits=1):
                 yield
         finally:
+            SETTINGS.undo.remove(restore)
             _ALLOWED.reset(token)

@@ -1,6 +1,7 @@
 """CuPy: its solvers report failure only on request, and work on the current device."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import Any, Self
 
@@ -14,6 +15,10 @@ from xpfit._backends.standard import Array, Backend, Kernel
 class CupyBackend(Backend):
     @classmethod
     def of(cls, x: Array) -> Self:
+        if not hasattr(cupy.ndarray, "mT"):
+            raise ImportError(f"xpfit needs CuPy 14 or later, not {cupy.__version__}")
+        if x.dtype == cupy.float32 and os.environ.get("CUPY_TF32", "0") not in ("", "0"):
+            raise ValueError("CUPY_TF32 leaves float32 products three digits; unset it")
         # A cupy.cuda.Device cannot be hashed, so the backend keeps its number.
         return cls(compat.array_namespace(x), x.device.id, cupy.dtype("float64"))
 
@@ -40,8 +45,10 @@ class CupyBackend(Backend):
     def to_numpy(self, x: Array) -> Array:
         return cupy.asnumpy(x)
 
-    def memory(self) -> int:
-        return int(cupy.cuda.Device(self.device).mem_info[1])
+    def free_memory(self) -> int:
+        with self.scope():
+            cached = cupy.get_default_memory_pool().free_bytes()
+            return int(cupy.cuda.Device(self.device).mem_info[0] + cached)
 
     def qr_upper(self, a: Array) -> Array:
         return cupy.linalg.qr(a, mode="r")

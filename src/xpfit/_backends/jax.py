@@ -65,9 +65,11 @@ class JaxBackend(Backend):
         joined = np.concatenate(pieces, axis=axis).take(range(length), axis=axis)
         return jax.device_put(joined, pieces[0].sharding if pieces[0].committed else None)
 
-    def memory(self) -> int:
+    def free_memory(self) -> int:
         stats = (self.home or jax.local_devices()[0]).memory_stats() or {}
-        return int(stats.get("bytes_limit") or super().memory())
+        if not stats.get("bytes_limit"):
+            return super().free_memory()
+        return int(stats["bytes_limit"] - stats.get("bytes_in_use", 0))
 
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return jax.default_matmul_precision("highest")

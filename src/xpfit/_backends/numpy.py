@@ -1,24 +1,21 @@
 """NumPy and SciPy's sparse matrices: a thread per range of rows, and products that suit BLAS."""
 
 import contextlib
-import contextvars
 import functools
 import itertools
 import math
 import sys
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
 
-from xpfit._backends import blas
+from xpfit._backends import blas, lanes
 from xpfit._backends.standard import Array, Backend, Kernel
 
 _NARROW = 16  # NumPy's inner loop is slow over rows shorter than this
 _SYRK = 96  # from this many columns, syrk beats BLAS's kernels for small matrices
-_IN_LANE = contextvars.ContextVar("whether the cores are already shared out", default=False)
 
 
 class _Namespace:
@@ -77,30 +74,19 @@ class NumpyBackend(Backend):
         return blas.held() if large and self.lanes(shape[-1]) > 1 else contextlib.nullcontext()
 
     def lanes(self, columns: int) -> int:
-        if _IN_LANE.get():
+        if lanes.inside():
             return 1
         threads = blas.threads()
         # Each of our threads holds several square matrices. BLAS's own threads share them.
         return threads if threads <= 2 or threads * columns**2 <= self.cells_in_threads else 1
 
     def each(self, function: Kernel, items: Sequence[Any], columns: int) -> list[Any]:
-        if len(items) == 1 or (lanes := self.lanes(columns)) == 1:
+        if len(items) == 1 or (count := self.lanes(columns)) == 1:
             return super().each(function, items, columns)
-        queue, results = enumerate(items), [None] * len(items)
+        return lanes.spread(function, items, count)
 
-        def work() -> None:
-            _IN_LANE.set(True)
-            with blas.libraries().limit(limits=1):  # again, for a BLAS that counts per thread
-                for place, item in queue:
-                    results[place] = function(item)
-
-        # The copied context holds np.errstate. This thread takes a lane too.
-        with blas.held(), ThreadPoolExecutor(lanes - 1) as pool:
-            others = [pool.submit(contextvars.copy_context().run, work) for _ in range(lanes - 1)]
-            contextvars.copy_context().run(work)
-            for other in others:
-                other.result()
-        return results
+    def check_wanted(self) -> None:
+        lanes.check()
 
     def joins(self, m: int, n: int) -> bool:
         return m < 1024

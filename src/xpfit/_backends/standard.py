@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import math
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar, TypeVar
 
@@ -12,10 +11,9 @@ import numpy as np
 from xpfit._backends.algebra import Algebra
 from xpfit._backends.arrays import Array, Kernel
 
-__all__ = ["SETTINGS_LOCK", "Array", "Backend", "Kernel", "State"]
+__all__ = ["Array", "Backend", "Kernel", "State"]
 
 State = TypeVar("State")
-SETTINGS_LOCK = threading.RLock()  # guards every change to a process-wide setting
 
 
 class Backend(Algebra):
@@ -97,6 +95,9 @@ class Backend(Algebra):
     def each(self, function: Kernel, items: Sequence[Any], columns: int) -> list[Any]:
         return [function(item) for item in items]
 
+    def check_wanted(self) -> None:
+        """Raise inside ``each`` if another piece of its work has failed or been interrupted."""
+
     def fold(self, kernel: Kernel, combine: Kernel, arrays: Sequence[Array], size: int) -> Any:
         """Combine ``kernel(*blocks)`` over the blocks of at most ``size`` rows."""
         m, n = arrays[0].shape[-2:]
@@ -110,6 +111,7 @@ class Backend(Algebra):
         # A shallow tree, since rounding error grows with the length of a running sum.
         def total(rows: range) -> Any:
             if len(rows) <= size:
+                self.check_wanted()
                 return kernel(*self.rows(arrays, rows.start, rows.stop))
             return functools.reduce(combine, map(total, _divided(rows, 32, size)))
 

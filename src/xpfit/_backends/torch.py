@@ -9,7 +9,8 @@ import torch
 from array_api_compat import torch as xp
 from torch.autograd import forward_ad
 
-from xpfit._backends.standard import SETTINGS_LOCK, Array, Backend, Kernel
+from xpfit._backends.settings import SETTINGS
+from xpfit._backends.standard import Array, Backend, Kernel
 
 
 class _IeeeProducts:
@@ -20,7 +21,9 @@ class _IeeeProducts:
         self._lowered: list[tuple[Any, str]] = []
 
     def __enter__(self) -> None:
-        with SETTINGS_LOCK:
+        with SETTINGS.lock:
+            if not self._users:
+                SETTINGS.undo.append(self._restore)
             self._users += 1
             for flag in (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul):
                 if flag.fp32_precision not in ("ieee", "none"):
@@ -28,13 +31,19 @@ class _IeeeProducts:
                     flag.fp32_precision = "ieee"
 
     def __exit__(self, *exception: object) -> None:
-        with SETTINGS_LOCK:
+        with SETTINGS.lock:
             self._users -= 1
-            while self._lowered and not self._users:
-                flag, precision = self._lowered.pop()
-                flag.fp32_precision = "none"  # a flag that was inherited must stay inherited
-                if flag.fp32_precision != precision:
-                    flag.fp32_precision = precision
+            if not self._users:
+                self._restore()
+                SETTINGS.undo.remove(self._restore)
+
+    def _restore(self) -> None:
+        self._users = 0
+        while self._lowered:
+            flag, precision = self._lowered.pop()
+            flag.fp32_precision = "none"  # a flag that was inherited must stay inherited
+            if flag.fp32_precision != precision:
+                flag.fp32_precision = precision
 
 
 _IEEE_PRODUCTS = _IeeeProducts()
@@ -56,10 +65,11 @@ class TorchBackend(Backend):
     def to_numpy(self, x: Array) -> Array:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
-    def memory(self) -> int:
-        if self.device.type == "cuda":
-            return int(torch.cuda.get_device_properties(self.device).total_memory)
-        return super().memory()
+    def free_memory(self) -> int:
+        if self.device.type != "cuda":
+            return super().free_memory()
+        cached = torch.cuda.memory_reserved(self.device) - torch.cuda.memory_allocated(self.device)
+        return int(torch.cuda.mem_get_info(self.device)[0] + cached)
 
     @contextlib.contextmanager
     def scope(self) -> Iterator[None]:

@@ -14,6 +14,9 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import psutil
+
 from xpfit._backends import LIBRARIES, NUMPY, blas
 from xpfit._bench import problem
 from xpfit._bench.contenders import CONTENDERS
@@ -23,10 +26,10 @@ from xpfit._bench.worker import MARK
 
 
 def bench(
-    m: Sequence[int] = (1_000, 100_000),
-    n: Sequence[int] = (10, 100),
+    m: int | Sequence[int] = (1_000, 100_000),
+    n: int | Sequence[int] = (10, 100),
     *,
-    dtypes: Sequence[str] = ("float64",),
+    dtypes: Sequence[str] = "float64",
     backends: Sequence[str] | None = None,
     devices: Sequence[str] | None = None,
     solvers: Sequence[str] | None = None,
@@ -37,15 +40,17 @@ def bench(
 ) -> Results:
     """Time solvers on every combination of the sizes, dtypes, backends and devices.
 
+    Each of those, and ``solvers``, is one value or a sequence of them.
+
     Parameters
     ----------
-    m, n : sequences of int
+    m, n : int
         Rows and columns.
     backends : of "numpy", "torch", "jax" and "cupy"
         By default the first three, and CuPy if it is installed.
     devices : such as "cpu" or "cuda"
         By default the CPU, and CUDA if there is an NVIDIA driver.
-    solvers : sequence of str
+    solvers : str
         By default all: "normal_equation", "gradient_descent", "lstsq", "sklearn", "sklearn_ridge",
         "intelex", "gradient_descent_epochs", "textbook_epochs" and "gram".
     condition : float
@@ -55,8 +60,13 @@ def bench(
     budget : float
         The seconds for which to repeat each timing.
     """
-    cases = [Case(*size, condition) for size in itertools.product(m, n, dtypes)]
-    return run(cases, backends, devices, solvers, epochs, budget, progress)
+    sizes = itertools.product(_listed(m), _listed(n), _listed(dtypes))
+    cases = [Case(int(m), int(n), dtype, condition) for m, n, dtype in sizes]
+    return run(cases, _listed(backends), _listed(devices), _listed(solvers), epochs, budget, progress)
+
+
+def _listed(given: Any) -> list[Any]:
+    return [] if given is None else np.atleast_1d(given).tolist()
 
 
 def run(
@@ -74,7 +84,7 @@ def run(
     _check("dtype", [case.dtype for case in cases], ("float32", "float64"))
     references, rows = {}, []
     for case in dict.fromkeys(cases):
-        if 2 * case.bytes + 40 * min(case.m, case.n) * case.n > 0.8 * NUMPY.memory():
+        if 2 * case.bytes + 40 * min(case.m, case.n) * case.n > 0.8 * NUMPY.free_memory():
             rows.append(
                 case._asdict() | {"skipped": f"{case.bytes / 1e9:,.1f} GB will not fit in memory"}
             )
@@ -152,7 +162,7 @@ def machine() -> dict[str, Any]:
     return {
         "cpu": models[0] if models else platform.processor(),
         "cores": os.cpu_count(),
-        "memory": NUMPY.memory(),
+        "memory": psutil.virtual_memory().total,
         "gpus": gpus,
         "system": f"{platform.system()} {platform.machine()}",
         "python": platform.python_version(),

@@ -38,7 +38,7 @@ def main() -> None:
 def _run(
     be: Backend, contender: Contender, case: problem.Case, reference: problem.Reference, job: Any
 ) -> dict[str, Any]:
-    if (needed := (contender.copies + 1) * case.bytes) > 0.8 * be.memory():
+    if (needed := (contender.copies + 1) * case.bytes) > 0.8 * be.free_memory():
         return {"skipped": f"needs about {needed / 1e9:.1f} GB of memory"}
     X, y = problem.generate(case)
     setup = Setup(be, be.from_numpy(X), be.from_numpy(y), reference.rate, job["epochs"])

@@ -111,7 +111,7 @@ def _rows_are_cheaper(source: Source, epochs: int) -> bool:
     if not source.in_memory:
         return False
     be, (m, n) = source.backend, source.shape[-2:]
-    if m < n or (memory_needed(source) > 1 << 28 and memory_needed(source) > be.memory()):
+    if m < n or (memory_needed(source) > 1 << 28 and memory_needed(source) > be.free_memory()):
         return True
     if be is SPARSE:
         return bool(n > 512 and n * n > 2 * source.rows.X.nnz)

@@ -1,6 +1,7 @@
 """Host rows that are sent to a device a part at a time."""
 
 import functools
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,16 +23,20 @@ class HostSource(Source):
         return False
 
     def reduce(self, kernel: Kernel, merge: Kernel, *args: Any) -> Any:
-        be, X, y, weights, units = self.rows
-        m, n = X.shape[-2:]
-        size = max(_PART_BYTES // (8 * n), 2 * n)
+        be, (*stack, m, n) = self.backend, self.shape
+        size = max(_PART_BYTES // (8 * n * math.prod(stack)), 2 * n)
 
         def part(start: int) -> Any:
-            blocks = NUMPY.rows((X, y, weights), start, min(start + size, m))
-            there = [None if x is None else be.from_numpy(_floats(x)) for x in blocks]
-            return kernel(Rows(be, there[0], there[1], there[2], units), *args)
+            return kernel(sent(self.rows, start, min(start + size, m)), *args)
 
         return functools.reduce(functools.partial(merge, be), map(part, range(0, m, size)))
+
+
+def sent(rows: Rows, start: int, stop: int) -> Rows:
+    """Some host rows, on the device of their backend."""
+    be, blocks = rows.backend, NUMPY.rows(rows[1:4], start, stop)
+    X, y, weights = (None if x is None else be.from_numpy(_floats(x)) for x in blocks)
+    return Rows(be, X, y, weights, rows.units)
 
 
 def _floats(x: Array) -> Array:

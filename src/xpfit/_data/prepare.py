@@ -149,7 +149,7 @@ def check_memory(source: Source, *, square: bool = False, copies: int = 1) -> No
 
 
 def check_room(source: Source, needed: int, work: str) -> None:
-    if needed > 1 << 28 and needed > (present := source.backend.memory()):
+    if needed > 1 << 28 and needed > (present := source.backend.free_memory()):
         raise ValueError(
             f"X has shape {source.shape}: {work} needs {needed / 1e9:,.1f} GB of memory, but there "
             f"are {present / 1e9:,.1f} GB. gradient_descent on rows in memory needs next to none"
