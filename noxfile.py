@@ -8,6 +8,7 @@ from pathlib import Path
 import nox
 
 ROOT = Path(__file__).parent
+IN_PARALLEL = ["-q", "-n", "auto", "--maxprocesses", "4"]
 nox.options.default_venv_backend = "none"
 
 
@@ -41,7 +42,7 @@ def wheel(session):
 
 @nox.session
 def tests(session):
-    tool(session, "pytest", "-q", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+    tool(session, "pytest", *IN_PARALLEL, *session.posargs)
 
 
 @nox.session(venv_backend="venv", default=False)
@@ -53,4 +54,6 @@ def lowest(session):
     floors = [need.replace(">=", "==") for need in project["dependencies"] + extras if ">=" in need]
     tools = [tool for tool in settings["dependency-groups"]["dev"] if not tool.startswith("torch")]
     session.install("--editable", ".", *floors, *tools)
-    session.run("pytest", "-q", "-n", "auto", "--maxprocesses", "4", *session.posargs)
+    # Old releases use what their own, newer dependencies have since deprecated.
+    quiet = ["-W", "ignore::DeprecationWarning"]
+    session.run("pytest", *IN_PARALLEL, *quiet, *session.posargs)

@@ -18,20 +18,37 @@ def _integers(column):
 def exact(X, y, weights=None, ridge=0.0, intercept=True):
     """The intercept and coefficients in rational arithmetic, of least norm if not unique."""
     X = np.reshape(X, (len(X), -1))
+    weights = np.ones(len(X)) if weights is None else np.asarray(weights)
+    solve = _by_rows if len(X) < X.shape[1] else _by_columns
+    mean, coef = solve(X, y, weights, Fraction(ridge), int(intercept))
+    return float(mean[-1] - mean[:-1] @ coef), coef.astype(float)
+
+
+def _by_columns(X, y, weights, ridge, intercept):
     columns = [_integers(c) for c in (np.ones(len(X)), *X.T, y)]
-    w, w_unit = _integers(np.ones(len(X)) if weights is None else weights)
+    w, w_unit = _integers(weights)
     G = np.empty((len(columns),) * 2, dtype=object)
     for i, (a, a_unit) in enumerate(columns):
         weighted = a * w
         for j, (b, b_unit) in enumerate(columns[: i + 1]):
             G[i, j] = G[j, i] = weighted @ b * a_unit * b_unit * w_unit
-    mean = G[0, 1:] / G[0, 0] * int(intercept)
+    mean = G[0, 1:] / G[0, 0] * intercept
     C = G[1:, 1:] - np.outer(mean, G[0, 1:])
-    H = C[:-1, :-1] + Fraction(ridge) * np.eye(len(C) - 1, dtype=object)
+    H = C[:-1, :-1] + ridge * np.eye(len(C) - 1, dtype=object)
     coef, unique = _any_solution(H, C[:-1, -1])
     if not unique:  # the solution in the range of H has the least norm
         coef = H @ _any_solution(H @ H, C[:-1, -1])[0]
-    return float(mean[-1] - mean[:-1] @ coef), coef.astype(float)
+    return mean, coef
+
+
+def _by_rows(X, y, weights, ridge, intercept):
+    """The solution is a combination of the centred rows, which are fewer than the columns."""
+    fractions = np.vectorize(lambda x: Fraction(float(x)), otypes=[object])
+    table, w = fractions(np.column_stack([X, y])[weights > 0]), fractions(weights[weights > 0])
+    mean = w @ table / w.sum() * intercept
+    Z, target = table[:, :-1] - mean[:-1], table[:, -1] - mean[-1]
+    K = Z @ Z.T
+    return mean, Z.T @ _any_solution((K * w) @ K + ridge * K, (K * w) @ target)[0]
 
 
 def _any_solution(A, b):

@@ -203,6 +203,7 @@ def test_jax_products_have_full_precision():
     assert all("HIGHEST" in product for product in products)
 
 
+@pytest.mark.filterwarnings("ignore:Please use the new API settings")  # PyTorch 2.9, of the test
 def test_torch_settings_neither_matter_nor_change():
     X, y = (x.astype(np.float32) for x in problem(3000, 40))
     flags = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)

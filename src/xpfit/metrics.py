@@ -54,6 +54,8 @@ def _measure(
 ) -> Array:
     frame.check_indexes(y, predicted, "predicted", "y")
     frame.check_indexes(y, weights, "weights", "y")
+    if (names := frame.names(y)) and set(names) == set(frame.names(predicted) or ()):
+        predicted = frame.select(predicted, names, "predicted")
     predicted = as_array(predicted, "predicted", None if isinstance(y, list) else as_array(y, "y"))
     y = as_array(y, "y", predicted)
     check_together(y, predicted, "predicted", "y")

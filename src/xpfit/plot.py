@@ -17,7 +17,7 @@ from xpfit._data import frame
 from xpfit._data.array import to_host
 from xpfit._errors import DivergenceError
 from xpfit._solvers.accumulator import Accumulator
-from xpfit._solvers.fit import Fit, design_for
+from xpfit._solvers.fit import Fit, check_fit, design_for
 from xpfit._solvers.gradient_descent import gradient_descent
 from xpfit._solvers.objective import gradient
 
@@ -42,6 +42,7 @@ def fit(
     from ``x`` or from its powers. The line has a confidence band at ``level``, where one is
     defined; pass the fit's ``summary`` if these are not the rows that it was made from.
     """
+    check_fit(fit, "plot.fit")
     names, target = _names(fit, X, y)
     (X, y), n = _rows(fit, X, y), fit.coef.shape[0]
     if n == 1 or _are_powers(X[:100]):
@@ -97,6 +98,7 @@ def _plane(fit: Fit, X: Array, y: Array, names: Sequence[str], ax: Any) -> Any:
 
 def residuals(fit: Fit, X: Any, y: Any, *, ax: Any = None) -> Any:
     """Residuals against predictions. A pattern in them is something that the model misses."""
+    check_fit(fit, "plot.residuals")
     target, (X, y) = _names(fit, X, y)[1], _rows(fit, X, y)
     predicted, ax = fit.predict(X).ravel(), _axes(ax, f"predicted {target}", "residual")
     _points(ax, predicted, y - predicted)

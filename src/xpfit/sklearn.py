@@ -49,6 +49,9 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     rank_ : int, or None after descent
     """
 
+    _has_means = True  # whether the remembered rows can give an intercept
+    _graph_dropped = False
+
     def __init__(
         self,
         *,
@@ -74,11 +77,13 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Fit these rows, forgetting any earlier ones."""
         X, y, weights = self._validated(X, y, sample_weight, reset=True)
         source, self._rows, self._ridge_in_rows = prepare(X, y, weights), None, 0.0
+        self._has_means = True
         remember = source.shape[1] <= _MOST_REMEMBERED
         if self.solver == "normal_equation" and not source.wide:
-            fit, factor = fit_and_factor(source, self.ridge, self.fit_intercept)
+            fit, factor = fit_and_factor(source, self.ridge, self.fit_intercept, remember)
             if remember and factor:
                 self._rows, self._ridge_in_rows = continuing(source, factor), self.ridge
+                self._has_means = bool(self.fit_intercept)
         elif remember and not source.wide:
             self._rows = Accumulator().update(X, y, weights)
             fit = self._solve(self._rows, None, None)
@@ -89,13 +94,15 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Add a batch, and fit all the rows so far.
 
-        It continues from `fit` too, unless that had more columns than rows, or over 1,000.
+        It continues from `fit` too, unless that had more columns than rows, or over 1,000,
+        or had a larger ridge, or lacked an intercept that is now asked for.
         """
         first = not hasattr(self, "_rows")
         batch = self._validated(X, y, sample_weight, reset=first)
         if first:
             self._rows, self._ridge_in_rows = Accumulator(), 0.0
-        if self._rows is None or self.ridge < self._ridge_in_rows:
+        lacks_means = self.fit_intercept and not self._has_means
+        if self._rows is None or self.ridge < self._ridge_in_rows or lacks_means:
             raise ValueError("the last fit() cannot be continued; use partial_fit for every batch")
         return self._keep(self._solve(self._rows.update(*batch), None, None))
 
@@ -111,7 +118,16 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         # From the attributes, which a user may have set.
         several, intercept = self.coef_.ndim == 2, as_array(self.intercept_, "intercept_", X)
         coef, labels = self.coef_.T if several else self.coef_, Labels(several_targets=several)
-        predicted = Fit(coef, intercept, None, Status.OK, self.ridge, labels=labels).predict(X)
+        fit = Fit(
+            coef,
+            intercept,
+            None,
+            Status.OK,
+            self.ridge,
+            labels=labels,
+            graph_dropped=self._graph_dropped,
+        )
+        predicted = fit.predict(X)
         if here.any(~here.xp.isfinite(predicted)):
             check_array(X, accept_sparse=True, input_name="X")
         return predicted
@@ -132,7 +148,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         X = validate_data(self, X, reset=reset, **_CHECKS)
-        if isinstance(weights, int | float):
+        if isinstance(weights, int | float) or getattr(weights, "shape", None) == ():
             weights = np.full(X.shape[0], float(weights))
         return (
             X,
@@ -159,6 +175,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def _keep(self, fit: Fit) -> Self:
         self.coef_ = fit.coef.T if fit.coef.ndim == 2 else fit.coef
         self.intercept_, self.rank_ = fit.intercept, fit.rank
+        self._graph_dropped = fit.graph_dropped
         return self
 
 

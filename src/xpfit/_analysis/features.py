@@ -1,20 +1,23 @@
 """New columns from old."""
 
-import collections
 import functools
-import itertools
 import math
 import operator
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from xpfit._backends import SPARSE, Array, Backend
-from xpfit._core import ladder, rank
+from xpfit._core import ladder, rank, scores
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.flaws import refuse
-from xpfit._data.prepare import detached, prepare
+from xpfit._data.prepare import detached, has_room, prepare
+
+Term = list[tuple[int, int]]  # pairs of a column and its power
+_MOST_TERMS = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +29,7 @@ class ZScore:
     columns: tuple[str, ...] | None = None
 
     def __call__(self, X: Any) -> Any:
-        X = frame.select(X, self.columns) if self.columns else X
+        X = frame.select_rows(X, self.columns)
         be, values = _dense_floats(X)
         n = self.mean.shape[0]
         if values.shape[-1:] != (n,) and (n > 1 or values.ndim > 1):
@@ -47,7 +50,8 @@ def standardize(X: Any, *, weights: Any = None) -> tuple[Any, ZScore]:
     A constant column is only centred. The solvers need none of this: they scale for themselves.
     """
     be, values = _dense_floats(X)
-    source = detached(prepare(values, values if values.ndim == 1 else values[:, 0], weights))
+    given = prepare(values, values if values.ndim == 1 else values[:, 0], weights)
+    source = detached(given)
     source.labels, n = source.labels._replace(columns=frame.names(X)), source.shape[-1]
     with be.scope():
         safe, status, found = ladder.in_safe_units(source, 0.0, True)
@@ -56,8 +60,20 @@ def standardize(X: Any, *, weights: Any = None) -> tuple[Any, ZScore]:
         unit, squares = 1.0 if safe.rows.units is None else safe.rows.units.X, found.squares[:, :n]
         varies = rank.varies(be, found.centre, squares, source.dtype)
         scale = be.xp.where(varies, be.xp.sqrt(squares / found.centre.weight) / unit, 1.0)
-        zscore = ZScore((found.centre.mean[:, :n] / unit)[0, :], scale[0, :], frame.names(X))
+        known = (found.centre.mean[:, :n] / unit, scale)
+        model, inputs = functools.partial(_model, be), (given.rows.X, given.rows.weights)
+        mean, scale = be.with_derivative(known, model, (*known, varies), inputs)
+    zscore = ZScore(mean[0, :], scale[0, :], frame.names(X))
     return zscore(X), zscore
+
+
+def _model(be: Backend, known: tuple[Array, ...], X: Array, weights: Array) -> tuple[Array, Array]:
+    """The means and scales as smooth functions of the rows, from z-scores that cannot overflow."""
+    mean, scale, varies = known
+    Z = (be.cast(X) - mean) / scale
+    shift = scores.mean(be, Z, weights)
+    variance = be.xp.where(varies, scores.mean(be, (Z - shift) ** 2, weights), 1.0)
+    return mean + scale * shift, scale * be.xp.sqrt(variance)
 
 
 def polynomial(X: Any, degree: int) -> Any:
@@ -73,29 +89,50 @@ def polynomial(X: Any, degree: int) -> Any:
     n = values.shape[1]
     if operator.index(degree) < 1:
         raise ValueError(f"degree must be at least 1, but it is {degree}")
-    count, rows = (
-        math.comb(n + degree, n) - 1,
-        1 if math.isnan(values.shape[0]) else values.shape[0],
-    )
-    if count > 100_000 or 16 * rows * count > be.free_memory():
-        raise ValueError(
-            f"degree {degree} makes {count:,} columns of {n}, which is too many to hold"
+    rows = 1 if math.isnan(values.shape[0]) else values.shape[0]
+    # There are at least n·degree terms, and counting far more would itself take long.
+    count = math.comb(n + degree, n) - 1 if n * degree <= _MOST_TERMS else math.inf
+    if count > _MOST_TERMS or not has_room(be, 4 * 8 * rows * int(count)):
+        many = f"{count:,}" if count < math.inf else f"over {_MOST_TERMS:,}"
+        raise ValueError(f"degree {degree} makes {many} columns of {n}, which is too many to hold")
+    terms, names = list(monomials(n, degree)), frame.names(X)
+    products = _products(be, values.T, terms, degree).T
+    return frame.like(X, products, names and [term_name(names, term) for term in terms])
+
+
+def _products(be: Backend, columns: Array, terms: list[Term], degree: int) -> Array:
+    """A row for each term, from a table of the columns' powers that ends in a row of ones."""
+    xp, n = be.xp, columns.shape[0]
+    powers = [columns, columns * columns][:degree]
+    if degree > 2:
+        bases = xp.take(columns, be.from_numpy(np.arange(2 * n, degree * n) % n), axis=0)
+        powers.append(
+            bases ** be.from_numpy(np.arange(2 * n, degree * n)[:, None] // n + 1, columns.dtype)
         )
-    power = functools.cache(lambda j, p: values[:, j] ** p)
-    terms = list(monomials(n, degree))
-    products = [functools.reduce(operator.mul, itertools.starmap(power, term)) for term in terms]
-    names = frame.names(X)
-    return frame.like(X, be.xp.stack(products).T, names and [term_name(names, t) for t in terms])
+    table = xp.concat([*powers, xp.ones_like(columns[:1, :])])
+    places = np.full((min(n, degree), len(terms)), degree * n)
+    for index, term in enumerate(terms):
+        places[: len(term), index] = [(power - 1) * n + j for j, power in term]
+    return functools.reduce(
+        operator.mul, (xp.take(table, be.from_numpy(x), axis=0) for x in places)
+    )
 
 
-def monomials(n: int, degree: int) -> Iterator[list[tuple[int, int]]]:
-    """Each term, as pairs of a column and its power."""
-    for size in range(1, degree + 1):
-        for columns in itertools.combinations_with_replacement(range(n), size):
-            yield list(collections.Counter(columns).items())
+def monomials(n: int, degree: int) -> Iterator[Term]:
+    """Degree by degree: each term of the degree below, times each column from its last on."""
+    terms: list[Term] = [[(j, 1)] for j in range(n)]
+    for _ in range(degree - 1):
+        yield from terms
+        terms = [_times(term, j) for term in terms for j in range(term[-1][0], n)]
+    yield from terms
 
 
-def term_name(names: Sequence[str], term: list[tuple[int, int]]) -> str:
+def _times(term: Term, column: int) -> Term:
+    *others, (last, power) = term
+    return [*others, (last, power + 1)] if column == last else [*term, (column, 1)]
+
+
+def term_name(names: Sequence[str], term: Term) -> str:
     return "*".join(names[j] if power == 1 else f"{names[j]}^{power}" for j, power in term)
 
 

@@ -67,8 +67,9 @@ def _footer(summary: Any, target: int) -> list[str]:
     def of(name: str, digits: int = 4) -> str:
         return _number(to_host(getattr(summary, name)).reshape(-1)[target], digits)
 
+    r2 = "R²" if summary.centred else "R² (not centred)"
     return [
-        f"R² {of('r2')}, adjusted {of('adjusted_r2')}; residual standard error {of('sigma')}",
+        f"{r2} {of('r2')}, adjusted {of('adjusted_r2')}; residual standard error {of('sigma')}",
         f"F({summary.df_model}, {summary.df_resid}) {of('f')}, p {of('f_p', 3)}; "
         f"AIC {of('aic', 6)}, BIC {of('bic', 6)}",
     ]

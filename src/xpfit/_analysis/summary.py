@@ -6,34 +6,24 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from xpfit._analysis import report
-from xpfit._backends import Array, Backend, compiled
-from xpfit._core.moments import Centre, centred
-from xpfit._data.array import moved
+from xpfit._analysis.basis import Basis
+from xpfit._analysis.covariance import Classic, Robust
+from xpfit._analysis.design import leverage
+from xpfit._backends import Array
+from xpfit._core.derivative import without_derivative
+from xpfit._data.array import backend_for, moved
 from xpfit._data.prepare import prepare, whole
-from xpfit._data.rows import Rows, Source, Units
+from xpfit._data.rows import Source
 from xpfit._solvers.fit import Fit, design_for
 
 
-class Design(NamedTuple):
-    centre: Centre
-    root: Array
-    intercept: float  # 1 or 0
-
-    def whiten(self, be: Backend, X: Array, ones: Array) -> Array:
-        """Rows of the whitened design, from rows that have been shifted and their ones."""
-        offset = self.centre.offset[..., : X.shape[-1]]
-        constant = ones * (self.intercept / be.xp.sqrt(self.centre.weight))
-        return be.xp.concat([constant, X @ self.root - ones * (offset @ self.root)], axis=-1)
-
-
 class Model(NamedTuple):
-    """What intervals and leverage need, in the units of ``source``."""
+    """What intervals and leverage need."""
 
-    source: Source
-    design: Design
-    covariance: Array  # (k, q + 1, q + 1), of the whitened coefficients
-    variance: Array  # (1, k), of a row of weight one
-    units: Units
+    given: Source  # as the caller passed it, with any graph of derivatives
+    basis: Basis
+    covariance: Classic | Robust
+    variance: Array  # (1, k), of a row of weight one, in the units of the basis
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,7 +42,10 @@ class Summary:
     vif : array of shape (n,)
         Each column's variance inflation factor.
     r2, adjusted_r2, sigma, f, f_p, aic, bic : array
-        ``sigma`` is the residual standard error. Without an intercept, R² is not centred.
+        ``sigma`` is the residual standard error.
+    centred : bool
+        Whether R² and F compare with the mean of y. They compare with zero only if the fit has
+        no intercept and its columns cannot make a constant.
     rows, df_model, df_resid : int
         Rows of weight zero do not count.
     notes : tuple of str
@@ -71,6 +64,7 @@ class Summary:
     f_p: Array
     aic: Array
     bic: Array
+    centred: bool
     rows: int
     df_model: int
     df_resid: int
@@ -82,10 +76,14 @@ class Summary:
     @functools.cached_property
     def leverage(self) -> Array:
         """The diagonal of the projection. It is read from X when first asked for."""
-        source = self._model.source
-        with source.backend.scope():
-            leverage = _leverage(whole(source, "leverage"), self._model.design)
-        return source.backend.cast(leverage[:, 0], source.dtype)
+        given, basis, be = self._model.given, self._model.basis, self._model.given.backend
+        with be.scope():
+            found = leverage(whole(basis.source, "leverage"), basis.design)[:, 0]
+        if not abs(float(be.xp.sum(found)) - basis.rank) < 0.01 + basis.rank * float(
+            basis.system.error[0, 0]
+        ):
+            raise ValueError("X has changed since the summary was made; make it again")
+        return without_derivative(given, {"h": be.cast(found, given.dtype)})["h"]
 
     def confidence_interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The lower and upper limit for each term."""
@@ -93,7 +91,10 @@ class Summary:
         return self.estimate - reach, self.estimate + reach
 
     def confidence_band(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
-        """The lower and upper limit for the mean of y at each row of ``X``."""
+        """The lower and upper limit for the mean of y at each row of ``X``.
+
+        Both are NaN at a row that breaks a dependence among the columns of the data.
+        """
         return self._around(X, level, noise=False, weights=None)
 
     def prediction_interval(
@@ -116,37 +117,24 @@ class Summary:
         return float(special.stdtrit(degrees(self.cov, self.df_resid), (1 + level) / 2))
 
     def _around(self, X: Any, level: float, noise: bool, weights: Any) -> tuple[Array, Array]:
-        source, design, covariance, variance, units = self._model
-        be, predicted, X = source.backend, self.fit.predict(X), design_for(self.fit, X)[0]
+        given, basis, covariance, variance = self._model
+        be, units, design = given.backend, basis.units, basis.design
+        predicted, X = self.fit.predict(X), design_for(self.fit, X)[0]
+        inputs = (X, weights)
         if weights is not None:
-            weights = moved(prepare(X, X[:, 0], weights).rows.weights, covariance, be.wide)
-        X = moved(X.toarray() if hasattr(X, "toarray") else X, covariance, be.wide) * units.X
+            weights = moved(prepare(X, X[:, 0], weights).rows.weights, variance, be.wide)
+        X = be.detach(moved(backend_for(X).dense(X), variance, be.wide)) * units.X
         with be.scope():
             shifted = X - design.centre.shift[..., : X.shape[-1]]
-            spread = spread_of(
-                be, design.whiten(be, shifted, be.xp.ones_like(X[:, :1])), covariance
-            )
+            spread = covariance.spread(be, design.whiten(be, shifted, be.xp.ones_like(X[:, :1])))
+            if be.any(basis.system.dependent):
+                spread = be.xp.where(basis.spans(X), spread, math.nan)
             if noise:
                 spread = spread + variance / units.weights / (1.0 if weights is None else weights)
             reach = self._quantile(level) * be.xp.sqrt(spread) / units.y
+        (reach,) = without_derivative(given, {"reach": reach}, self.fit.coef, *inputs).values()
         reach = moved(be.xp.reshape(reach, predicted.shape), predicted, predicted.dtype)
         return predicted - reach, predicted + reach
-
-
-@compiled
-def _leverage(rows: Rows, design: Design) -> Array:
-    return rows.map(_leverage_of_block, design)
-
-
-def _leverage_of_block(block: Rows, design: Design) -> Array:
-    be, n, shift = block.backend, block.X.shape[-1], design.centre.shift
-    X, _, ones = centred(block, shift[:, :n], shift[:, n:], be.wide)
-    return be.squares(design.whiten(be, X, ones).mT).mT
-
-
-def spread_of(be: Backend, D: Array, covariance: Array) -> Array:
-    """The variance of each row of ``D`` times the whitened coefficients, for each target."""
-    return be.xp.sum((D @ covariance) * D, axis=-1).mT
 
 
 def degrees(cov: str, df_resid: int) -> float:

@@ -1,25 +1,26 @@
 """Holding rows out."""
 
 import operator
-from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._core import factor as factors
-from xpfit._core import scores
-from xpfit._core.answer import by_columns
+from xpfit._core import ladder, refine, scores
+from xpfit._core.answer import Answer, from_estimate
+from xpfit._core.derivative import without_derivative
 from xpfit._core.factor import Compressed, Factor
-from xpfit._core.ladder import compress
 from xpfit._core.moments import Centre
+from xpfit._core.precision import is_double, targets
 from xpfit._data import frame
-from xpfit._data.array import as_array, backend_for
+from xpfit._data.array import as_array
 from xpfit._data.flaws import check_values
-from xpfit._data.prepare import check_memory, concrete, number, prepare
-from xpfit._data.rows import Rows, Source
+from xpfit._data.prepare import concrete, has_room, memory_needed, number, prepare, single
+from xpfit._data.rows import Labels, Rows, Source
+from xpfit._data.subsets import taken, without
 from xpfit._solvers.fit import Fit, per_target
-from xpfit._solvers.normal_equation import as_fit
+from xpfit._solvers.normal_equation import as_fit, solve
 
 
 class CrossValidation(NamedTuple):
@@ -40,7 +41,7 @@ def cross_validate(
     intercept: bool = True,
     seed: int | None = None,
 ) -> CrossValidation:
-    """Score each fold by the fit of the others, reading the rows once.
+    """Score each fold by the fit of the others. Well-conditioned, tall rows are read once.
 
     >>> xpfit.cross_validate(range(6), [0, 1, 2, 3, 4, 6], folds=3).mse.round(3)
     array([0.445, 0.068, 0.5  ])
@@ -48,67 +49,112 @@ def cross_validate(
     Folds are runs of consecutive rows, as in scikit-learn, unless a ``seed`` shuffles them.
     The R² of a fold of one row is NaN.
     """
-    source = concrete(prepare(X, y, weights), "cross_validate")
-    be, ridge, several = (
-        source.backend,
-        float(number(ridge, "ridge", source)),
-        source.labels.several_targets,
-    )
-    if len(source.shape) > 2:
-        raise ValueError("cross_validate takes one problem, not a stack")
+    given = prepare(X, y, weights)
+    source = single(concrete(given, "cross_validate"), "cross_validate")
+    be, (m, _), intercept = source.backend, source.shape, bool(intercept)
+    penalty = float(be.detach(number(ridge, "ridge", source)))
     if type(source) is not Source:
         raise TypeError("cross_validate needs the rows in memory")
-    if not 2 <= operator.index(folds) <= source.shape[0]:
-        raise ValueError(f"folds must be from 2 to the {source.shape[0]} rows, but it is {folds}")
-    check_memory(source, square=True, copies=folds)
+    if not 2 <= operator.index(folds) <= m:
+        raise ValueError(f"folds must be from 2 to the {m} rows, but it is {folds}")
+    division = _Division(m // folds + (np.arange(folds) < m % folds), seed)
     with be.scope():
-        held = _fold_factors(source, folds, seed)
-        others = _all_but_each(be, held, folds)
-        training = Compressed(Rows(be, others.R, others.qy), source.dtype, source.labels, others)
-        answer = by_columns(training, ridge, bool(intercept))
-        r2, mse = scores.of_factor(be, held, answer.coef, answer.intercept)
-        lone = be.from_numpy(_lengths(source.shape[0], folds)[:, None, None] < 2)
-        r2, mse = (
-            per_target(be, x, source.dtype, several) for x in (be.xp.where(lone, np.nan, r2), mse)
+        found = _by_merging(source, division, penalty, intercept)
+        answer, r2, mse = found or _by_refitting(source, division, penalty, intercept)
+        r2 = be.xp.where(be.from_numpy(division.lengths[:, None, None] < 2), np.nan, r2)
+    results = {"r2": r2, "mse": mse} | dict(zip(answer._fields[:3], answer[:3], strict=True))
+    results = without_derivative(given, results, ridge)
+    several = source.labels.several_targets
+    r2, mse = (per_target(be, results.pop(name), source.dtype, several) for name in ("r2", "mse"))
+    return CrossValidation(r2, mse, as_fit(source, answer._replace(**results), penalty, intercept))
+
+
+class _Division(NamedTuple):
+    """Runs of rows, after a shuffle if there is a seed."""
+
+    lengths: Array
+    seed: int | None
+
+    def order(self) -> Array:
+        m = self.lengths.sum()
+        return (
+            np.arange(m) if self.seed is None else np.random.default_rng(self.seed).permutation(m)
         )
-        return CrossValidation(r2, mse, as_fit(training, answer, ridge, bool(intercept)))
+
+    def folds(self) -> list[Array]:
+        return np.split(self.order(), self.lengths.cumsum()[:-1])
 
 
-def _fold_factors(source: Source, folds: int, seed: int | None) -> Factor:
-    """Each fold's factor, stacked."""
+class _Scored(NamedTuple):
+    answer: Answer
+    r2: Array
+    mse: Array
+
+
+def _by_merging(
+    source: Source, division: _Division, ridge: float, intercept: bool
+) -> _Scored | None:
+    """From each fold's factor. None if those are too large, or too rough for the promise."""
+    be, (m, n), folds = source.backend, source.shape, len(division.lengths)
+    needed = folds * memory_needed(source, square=True)
+    out_of_proportion = needed > max(1 << 28, 64 * 8 * m * n)
+    if m - division.lengths[0] < n or out_of_proportion or not has_room(be, needed):
+        return None
+    held = _fold_factors(source, division)
+    others = _all_but_each(be, held, folds)
+    training = Compressed(Rows(be, others.R, others.qy), source.dtype, source.labels, others)
+    aims = targets(be, source.dtype)
+    safe, system, status = ladder.decompose(training, ridge, intercept, aims.factor)
+    estimate = refine.on_factor(be, system)
+    goal = refine.Goal(aims._replace(solution=aims.promise), each=False)
+    if is_double(be) and be.any(estimate.error > refine.error_allowed(be, system, estimate, goal)):
+        return None
+    answer = from_estimate(be, system, estimate, status, safe.rows.units, source.dtype)
+    return _Scored(answer, *scores.of_factor(be, held, *_as_returned(source, answer)))
+
+
+def _by_refitting(source: Source, division: _Division, ridge: float, intercept: bool) -> _Scored:
     be, found = source.backend, []
-    for arrays in _folds(source, folds, seed):
-        factor, status = compress(Source(Rows(be, *arrays), source.dtype, source.labels))
-        if be.any(status != 0):
-            check_values(source)
-            raise ValueError("weights are all zero in one of the folds")
-        found.append(factors.square(be, factor))
-    return found[0] if len(found) == 1 else _mapped(lambda *each: be.xp.stack(each), *found)
+    for fold in division.folds():
+        answer = solve(without(source, fold), ridge, intercept)._replace(root=None, factor=None)
+        test = _compressed(source, _rows_of(source, fold, division))
+        r2, mse = scores.of_factor(be, test, *_as_returned(source, answer))
+        found.append((*answer, r2, mse))
+    *fields, r2, mse = (None if x[0] is None else be.xp.stack(x) for x in zip(*found, strict=True))
+    return _Scored(Answer(*fields), r2, mse)
 
 
-def _folds(source: Source, folds: int, seed: int | None) -> Iterator[list[Array]]:
-    """X, y and weights of each fold or, if the rows are few, of all as one stack."""
-    be, m, arrays = source.backend, source.shape[0], source.rows[1:4]
-    lengths = _lengths(m, folds)
-    starts = lengths.cumsum() - lengths
-    order = np.arange(m) if seed is None else np.random.default_rng(seed).permutation(m)
-    if be is not SPARSE and m <= be.block_rows(source.shape):
-        steps = np.arange(lengths[0])
-        X, y, weights = (
-            _taken(x, order[np.minimum(starts[:, None] + steps, m - 1)]) for x in arrays
-        )
-        present = be.from_numpy((steps < lengths[:, None])[..., None], be.wide)  # pads short folds
-        yield [X, y, present if weights is None else present * be.cast(weights)]
-        return
-    for start, stop in zip(starts.tolist(), lengths.cumsum().tolist(), strict=True):
-        if seed is None:
-            yield be.rows(arrays, start, stop)
-        else:
-            yield [_taken(x, np.sort(order[start:stop])) for x in arrays]
+def _as_returned(source: Source, answer: Answer) -> tuple[Array, ...]:
+    be = source.backend
+    return tuple(be.cast(be.cast(x, source.dtype)) for x in (answer.coef, answer.intercept))
 
 
-def _lengths(m: int, folds: int) -> Array:
-    return m // folds + (np.arange(folds) < m % folds)
+def _rows_of(source: Source, fold: Array, division: _Division) -> list[Array]:
+    if division.seed is None:
+        return source.backend.rows(source.rows[1:4], int(fold[0]), int(fold[-1]) + 1)
+    return [taken(x, np.sort(fold)) for x in source.rows[1:4]]
+
+
+def _compressed(source: Source, arrays: list[Array]) -> Factor:
+    factor, status = ladder.compress(Source(Rows(source.backend, *arrays), source.dtype, Labels()))
+    if source.backend.any(status != 0):
+        check_values(source)
+        raise ValueError("weights are all zero in one of the folds")
+    return factor
+
+
+def _fold_factors(source: Source, division: _Division) -> Factor:
+    """Each fold's factor, stacked. If the rows are few, the folds are one stack already."""
+    be, m, lengths = source.backend, source.shape[0], division.lengths
+    if be is SPARSE or m > be.block_rows(source.shape):
+        each = (_compressed(source, _rows_of(source, fold, division)) for fold in division.folds())
+        return _mapped(lambda *x: be.xp.stack(x), *(factors.square(be, one) for one in each))
+    steps, starts = np.arange(lengths[0]), lengths.cumsum() - lengths
+    places = division.order()[np.minimum(starts[:, None] + steps, m - 1)]
+    X, y, weights = (taken(x, places) for x in source.rows[1:4])
+    present = be.from_numpy((steps < lengths[:, None])[..., None], be.wide)  # pads short folds
+    weights = present if weights is None else present * be.cast(weights)
+    return factors.square(be, _compressed(source, [X, y, weights]))
 
 
 def _mapped(function: Any, *given: Factor) -> Factor:
@@ -153,17 +199,4 @@ def split(
     if not (0 < test < 1 and 0 < round(test * m) < m):
         raise ValueError(f"test must be a share that leaves rows on both sides, not {test} of {m}")
     held, kept = np.split(np.random.default_rng(seed).permutation(m), [round(test * m)])
-    return tuple(_taken(x, rows) for x in arrays.values() for rows in (kept, held))
-
-
-def _taken(x: Any, rows: Array) -> Any:
-    if x is None:
-        return None
-    if frame.is_frame(x):
-        return frame.wrap(x, "X")[rows].to_native()
-    be = backend_for(x)
-    if be.library == "numpy":
-        return x[..., rows, :] if isinstance(x, frame.Columns) else x[rows]
-    return be.xp.reshape(
-        be.xp.take(x, be.from_numpy(rows.ravel()), axis=0), (*rows.shape, *x.shape[1:])
-    )
+    return tuple(taken(x, rows) for x in arrays.values() for rows in (kept, held))

@@ -86,6 +86,10 @@ class Arrays:
     def to_numpy(self, x: Array) -> Array:
         return np.from_dlpack(x)
 
+    def to_device(self, x: Array, dtype: Any) -> Array:
+        """An array of this library from another device, with any graph that it has."""
+        return self.from_numpy(self.of(x).to_numpy(x), dtype)
+
     def place(self, x: Array) -> Any:
         """Where ``x`` lives, or None if it follows the arrays that it is used with."""
         return self.device

@@ -145,6 +145,10 @@ class Backend(Algebra):
     def detach(self, x: Array) -> Array:
         return x
 
+    def has_graph(self, x: Array) -> bool:
+        """Whether derivatives by ``x`` are being recorded, though its values can be read."""
+        return False
+
     def with_derivative(
         self, values: tuple[Array, ...], model: Kernel, constants: Any, inputs: tuple[Array, ...]
     ) -> tuple[Array, ...]:

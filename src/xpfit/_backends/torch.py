@@ -65,6 +65,9 @@ class TorchBackend(Backend):
     def to_numpy(self, x: Array) -> Array:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
+    def to_device(self, x: Array, dtype: Any) -> Array:
+        return x.to(self.device, dtype)
+
     def free_memory(self) -> int:
         if self.device.type != "cuda":
             return super().free_memory()
@@ -121,13 +124,16 @@ class TorchBackend(Backend):
     def detach(self, x: Array) -> Array:
         return x.detach() if isinstance(x, torch.Tensor) else x
 
+    def has_graph(self, x: Array) -> bool:
+        return isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled()
+
     def with_derivative(
         self, values: tuple[Array, ...], model: Kernel, constants: Any, inputs: tuple[Array, ...]
     ) -> tuple[Array, ...]:
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
         if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
             raise NotImplementedError("PyTorch's forward mode is not supported; use backward()")
-        if not (torch.is_grad_enabled() and any(x.requires_grad for x in tensors)):
+        if not any(map(self.has_graph, tensors)):
             return values
 
         # Every tensor must be an argument, or it would escape from torch.func's transforms.

@@ -62,7 +62,9 @@ def bench(
     """
     sizes = itertools.product(_listed(m), _listed(n), _listed(dtypes))
     cases = [Case(int(m), int(n), dtype, condition) for m, n, dtype in sizes]
-    return run(cases, _listed(backends), _listed(devices), _listed(solvers), epochs, budget, progress)
+    return run(
+        cases, _listed(backends), _listed(devices), _listed(solvers), epochs, budget, progress
+    )
 
 
 def _listed(given: Any) -> list[Any]:

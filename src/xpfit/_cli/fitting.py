@@ -130,6 +130,7 @@ def as_json(outcome: Outcome, notes: list[str]) -> dict[str, Any]:
         "rows_left_out": outcome.left_out,
         "stderr": by_name(found.names, found.stderr),
         "r2": _number(found.r2),
+        "r2_centred": found.centred,
         "test": outcome.test,
         "notes": [*found.notes, *notes],
     }

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import ladder, refine
-from xpfit._core.factor import Compressed, Factor, unscaled
-from xpfit._core.precision import targets
+from xpfit._core.factor import Compressed, Factor, cost_of_moving, unscaled
+from xpfit._core.precision import rounding, targets
 from xpfit._core.system import System
 from xpfit._core.units import penalty
 from xpfit._data.rows import Source, Units
@@ -25,66 +25,85 @@ class Answer(NamedTuple):
     factor: Factor | None = None  # likewise
 
 
-def by_columns(source: Source, ridge: Array, intercept: bool) -> Answer:
-    """Solve the n×n system. A well-conditioned one takes one pass and one look at a flag."""
-    be = source.backend
+def by_columns(source: Source, ridge: Array, intercept: bool, reusable: bool = False) -> Answer:
+    """Solve the n×n system. A well-conditioned one takes one pass and one look at a flag.
+
+    The factor of a ``reusable`` answer meets the promise by itself, so more rows can join it.
+    """
+    be, aims = source.backend, targets(source.backend, source.dtype)
+    goal, accuracy = refine.Goal(aims, source.small), aims.promise if reusable else aims.factor
     if isinstance(source, Compressed) or source.wide:
-        return _with_care(source, ridge, intercept, None)
+        return _with_care(source, ridge, intercept, goal, accuracy, None)
     with source.own_threads():
         start = ladder.first_rung(source, ridge, intercept)
-        answer, unsettled = _at_once(be, start, source.dtype, source.small)
+        answer, unsettled = _at_once(be, start, source.dtype, goal, accuracy)
 
     def with_care(_: Answer) -> Answer:
         with source.own_threads(widest=512):  # beyond that, the n³ steps need BLAS's threads
-            return _with_care(source, ridge, intercept, start)
+            return _with_care(source, ridge, intercept, goal, accuracy, start)
 
     return be.branch(unsettled, with_care, answer)
 
 
 @compiled
-def _at_once(be: Backend, start: ladder.Start, dtype: Any, small: bool) -> tuple[Answer, Array]:
+def _at_once(
+    be: Backend, start: ladder.Start, dtype: Any, goal: refine.Goal, accuracy: float
+) -> tuple[Answer, Array]:
     system, xp = start.system, be.xp
     estimate = refine.solve(be, system)
-    settled = estimate.error <= refine.goal(be, system, estimate, targets(be, dtype), small)
+    settled = estimate.error <= refine.error_allowed(be, system, estimate, goal)
+    settled &= (system.error <= accuracy) & ~refine.loss_in_doubt(system, estimate, goal.aims)
     status = be.full(system.rank.shape, Status.OK.value, xp.int32)
-    return from_estimate(be, system, estimate, status, None), xp.concat(
-        [~settled, start.suspect], axis=-1
-    )
+    answer = from_estimate(be, system, estimate, status, None, dtype)
+    return answer, xp.concat([~settled, start.suspect], axis=-1)
 
 
-def _with_care(source: Source, ridge: Array, intercept: bool, start: ladder.Start | None) -> Answer:
-    be = source.backend
-    accuracy = targets(be, source.dtype).factor
-    source, system, status = ladder.decompose(source, ridge, intercept, accuracy, start)
-    if isinstance(source, Compressed):
-        estimate = refine.solve(be, system)
-    else:
-        estimate = refine.refine(source, system, penalty(source.rows.units, ridge), intercept)
-    return from_estimate(be, system, estimate, status, source.rows.units)
+def _with_care(
+    source: Source,
+    ridge: Array,
+    intercept: bool,
+    goal: refine.Goal,
+    accuracy: float,
+    start: ladder.Start | None,
+) -> Answer:
+    source, system, status = ladder.decompose(source, ridge, intercept, accuracy, start=start)
+    units = source.rows.units
+    estimate = refine.refine(source, system, penalty(units, ridge), intercept, goal)
+    return from_estimate(source.backend, system, estimate, status, units, source.dtype)
 
 
 @compiled
 def from_estimate(
-    be: Backend, system: System, estimate: refine.Estimate, status: Array, units: Units | None
+    be: Backend,
+    system: System,
+    estimate: refine.Estimate,
+    status: Array,
+    units: Units | None,
+    dtype: Any,
 ) -> Answer:
-    loss = estimate.squares / (2 * system.factor.centre.weight)
-    solution = in_callers_units(units, estimate.coef, estimate.intercept, loss)
     condition = be.xp.where(system.rank < system.root.shape[-2], math.inf, system.condition)
-    root = unscaled_root(be, system.root, units)
     return Answer(
-        *solution,
+        *solution(be, system.factor, estimate, units, dtype),
         system.rank,
         condition,
         system.dependent,
         status,
-        root,
+        unscaled_root(be, system.root, units),
         unscaled(be, system.factor, units),
     )
 
 
-def in_callers_units(
-    units: Units | None, coef: Array, intercept: Array, loss: Array
+@compiled
+def solution(
+    be: Backend, factor: Factor, estimate: refine.Estimate, units: Units | None, dtype: Any
 ) -> tuple[Array, Array, Array]:
+    """Coefficients and intercept in the caller's units, and their J once rounded to ``dtype``."""
+    coef, intercept, squares = estimate.coef, estimate.intercept, estimate.squares
+    if dtype != be.wide:
+        squares = squares + cost_of_moving(
+            be, factor, rounding(be, coef, dtype), rounding(be, intercept, dtype)
+        )
+    loss = squares / (2 * factor.centre.weight)
     if units is None:
         return coef, intercept, loss
     return coef * units.X.mT / units.y, intercept / units.y, loss / units.y / units.y

@@ -50,9 +50,17 @@ def differentiable(source: Source, answer: Answer, ridge: Array, intercept: bool
     return answer._replace(coef=coef, intercept=constant, loss=loss)
 
 
+def without_derivative(source: Source, results: dict[str, Array], *more: Any) -> dict[str, Array]:
+    """Results whose derivatives by the source's arrays or by ``more`` raise, and are not zero."""
+    values, inputs = tuple(results.values()), (*source.rows[1:4], *more)
+    guarded = source.backend.with_derivative(values, no_derivative, (), inputs)
+    return dict(zip(results, guarded, strict=True))
+
+
 def no_derivative(*_: Any) -> NoReturn:
     raise NotImplementedError(
-        "this fit cannot be differentiated; that of normal_equation can, on rows in memory"
+        "this result cannot be differentiated; the fit of normal_equation can, on rows in memory. "
+        "To use it as a constant, detach the data that it is made from"
     )
 
 

@@ -17,7 +17,7 @@ from xpfit._core.moments import Centre, Moments
 from xpfit._core.precision import eps, targets
 from xpfit._core.system import System, probes
 from xpfit._core.units import penalty
-from xpfit._data.prepare import memory_needed, whole
+from xpfit._data.prepare import has_room, memory_needed, whole
 from xpfit._data.rows import Rows, Source, Units
 from xpfit._errors import Status
 
@@ -42,10 +42,23 @@ class Frame(NamedTuple):
     unit: Array  # what y has been multiplied by
     faint: Array  # (1, n): columns that are left out since they vary only by rounding
 
+    def to_caller(self, change: Array) -> tuple[Array, Array]:
+        """The change in the coefficients and in the intercept."""
+        coef = self.gain * change[..., 1:, :] / self.unit
+        return coef, change[..., :1, :] / self.unit - self.mean @ coef
+
+    def from_caller(self, be: Backend, coef: Array, intercept: Array) -> Array:
+        level = (intercept + self.mean @ coef) * self.unit
+        scaled = coef * self.unit / be.xp.where(self.gain > 0, self.gain, math.inf)
+        return be.xp.concat([level, scaled], axis=-2)
+
 
 class OnFactor(NamedTuple):
     matrix: Array
     inverse: Array  # takes a residual to the distance from the optimum, standardised
+    optimum: Array  # its coefficients, of least norm, in the caller's units
+    lift: Array  # takes a residual to the coefficients of least norm, less those
+    mean: Array  # of the columns, in the caller's units
 
     def forward(self, be: Backend, d: Array) -> Array:
         return self.matrix @ d
@@ -88,15 +101,18 @@ class Problem(NamedTuple):
     rest: Array
     size: Array  # of the standardised optimum; on the rows, where that is unknown, of the start
     blurred: Array  # rounding error alone keeps the optimum out of reach
-    flattest: Array  # the least curvature if that is known, or else infinity
+    noise: Array  # on the rows, the relative error of a product
+    flattest: Array  # likewise, the least curvature if that is known, or else infinity
+    dependent: Array  # (1, n): whether each column takes part in a dependence
     status: Array
 
 
 def pose(source: Source, ridge: Array, epochs: int, plan: Plan) -> Problem:
     be = source.backend
     if not _rows_are_cheaper(source, epochs):
-        accuracy = 1e-3 if plan.tol is None else targets(be, source.dtype).descent / 100
-        source, system, status = ladder.decompose(source, ridge, plan.intercept, accuracy)
+        aims = targets(be, source.dtype)
+        demand = (1e-3 if plan.tol is None else aims.descent / 100, aims.rough_loss)
+        source, system, status = ladder.decompose(source, ridge, plan.intercept, *demand)
         return _on_factor(be, system, source.rows.units, status, plan)
     rows, found, status = whole(source, "descent"), None, None
     if plan.standardize:
@@ -111,7 +127,7 @@ def _rows_are_cheaper(source: Source, epochs: int) -> bool:
     if not source.in_memory:
         return False
     be, (m, n) = source.backend, source.shape[-2:]
-    if m < n or (memory_needed(source) > 1 << 28 and memory_needed(source) > be.free_memory()):
+    if m < n or not has_room(be, memory_needed(source)):
         return True
     if be is SPARSE:
         return bool(n > 512 and n * n > 2 * source.rows.X.nnz)
@@ -146,17 +162,26 @@ def _on_factor(
     if plan.start is not None:
         coef = plan.start[0] / units.X.mT * units.y
         level, body = level + plan.start[1] * units.y + x_mean @ coef, body + R @ coef
-    estimate = refine.solve(be, system)
+    estimate = refine.on_factor(be, system)
+    allowed = targets(be, plan.dtype).descent
     return Problem(
-        operator=OnFactor(xp.concat([top, below], axis=-2), system.norms.mT * system.root),
+        operator=OnFactor(
+            matrix=xp.concat([top, below], axis=-2),
+            inverse=system.norms.mT * system.root,
+            optimum=estimate.coef * units.X.mT / units.y,
+            lift=system.root * units.X.mT / share,
+            mean=x_mean / units.X,
+        ),
         frame=Frame(
             (gain * units.X).mT, removed / units.X, units.y, (gain == 0) & (system.squares > 0)
         ),
         residual=xp.concat([level, body * share], axis=-2),
         rest=(rest * share) ** 2,
         size=estimate.size * share,
-        blurred=estimate.error > targets(be, plan.dtype).descent * (estimate.size + rest),
+        blurred=estimate.error > allowed * xp.maximum(estimate.size, system.y_norm),
+        noise=be.full((1, 1), eps(be)),
         flattest=be.full((1, 1), math.inf),
+        dependent=system.dependent,
         status=status,
     )
 
@@ -184,26 +209,27 @@ def _on_rows(
         residual = residual + operator.forward(
             be, be.cast(xp.concat(plan.start[::-1], axis=-2), dtype)
         )
-        gain = xp.where(frame.gain > 0, frame.gain, math.inf)
-        size = xp.sqrt(be.squares(plan.start[0] * frame.unit / gain))
+        size = xp.sqrt(be.squares(frame.from_caller(be, *plan.start)[..., 1:, :]))
     if found is not None:
         operator = operator._replace(
             gain=be.cast(frame.gain, dtype), mean=be.cast(frame.mean, dtype)
         )
     # The means come out after the product, and take as many digits as they exceed the spread.
-    lost, flattest = be.peaks(frame.gain * frame.mean.mT), be.full((1, 1), math.inf)
+    noise = eps(be, dtype) * (1 + be.peaks(frame.gain * frame.mean.mT))
+    flattest = be.full((1, 1), math.inf)
     if ridge is not None and m < n:  # outside the row space, only the ridge curves J
         curvatures = xp.where(frame.gain > 0, (be.cast(ridge) * frame.gain) ** 2, math.inf)
         flattest = xp.min(xp.where(curvatures > 0, curvatures, math.inf), axis=-2, keepdims=True)
-        lost = xp.maximum(lost, flattest**-0.5)
     return Problem(
         operator=operator._replace(X=None),  # a compiled function would return a copy
         frame=frame,
         residual=residual * be.cast(frame.unit, dtype),
         rest=be.full((1, 1), 0.0, dtype),
         size=be.cast(size, dtype),
-        blurred=eps(be, dtype) * lost > targets(be, dtype).descent,
+        blurred=noise > targets(be, dtype).descent,
+        noise=be.cast(noise, dtype),
         flattest=be.cast(flattest, dtype),
+        dependent=be.full((*stack, 1, n), False, xp.bool),
         status=status,
     )
 

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
@@ -18,7 +19,8 @@ class State(NamedTuple):
     loss: Array
     direction: Array
     slope: Array  # the squared norm of the last gradient
-    flattest: Array  # the least curvature met so far
+    flattest: Array  # on the rows, the least curvature met so far
+    steepest: Array  # and the greatest
     running: Array  # for each target
     unstable: Array
     epochs: Array
@@ -28,21 +30,36 @@ class State(NamedTuple):
 class _Limits(NamedTuple):
     ceiling: Array  # of J
     reach: Array  # the squared distance from the optimum at which to stop
-    small: float  # keeps a quotient finite once the gradient has vanished
 
 
 @compiled
 def begin(be: Backend, problem: Problem, plan: Plan) -> State:
-    xp, residual = be.xp, problem.residual
-    loss, terms = _loss(be, problem, residual), problem.frame.gain.shape[-2] + 1
+    state = _at_start(be, problem)
+    if plan.tol is None or not isinstance(problem.operator, OnFactor):
+        return state
+    distance = problem.operator.squared_distance(be, state.residual)
+    return state._replace(running=state.running & (distance > _limits(be, problem, plan).reach))
+
+
+def _at_start(be: Backend, problem: Problem) -> State:
+    xp, loss, terms = (
+        be.xp,
+        loss_at(be, problem, problem.residual),
+        problem.frame.gain.shape[-2] + 1,
+    )
     zero, one = be.full((*loss.shape[:-2], terms, loss.shape[-1]), 0.0, loss.dtype), 1 + 0 * loss
-    running = xp.isfinite(loss) & (problem.status == Status.OK.value)
-    if plan.tol is not None and isinstance(problem.operator, OnFactor):
-        running &= (
-            problem.operator.squared_distance(be, residual) > _limits(be, problem, plan).reach
-        )
-    stable, count = be.full(loss.shape, False, xp.bool), xp.zeros_like(problem.status)
-    return State(zero, residual, loss, zero, one, one * problem.flattest, running, stable, count)
+    return State(
+        change=zero,
+        residual=problem.residual,
+        loss=loss,
+        direction=zero,
+        slope=one,
+        flattest=one * problem.flattest,
+        steepest=0 * one,
+        running=xp.isfinite(loss) & (problem.status == Status.OK.value),
+        unstable=be.full(loss.shape, False, xp.bool),
+        epochs=xp.zeros_like(problem.status),
+    )
 
 
 @compiled
@@ -61,69 +78,94 @@ def run(
     return state._replace(history=None), history if plan.several_targets else history[..., 0]
 
 
-def _epoch(
-    be: Backend, problem: Problem, plan: Plan, limits: _Limits, index: Any, old: State
-) -> State:
-    """One update. The textbook's is the one with no momentum and a fixed step."""
-    xp, rate, unstable = be.xp, plan.rate, old.unstable
+def run_while(be: Backend, problem: Problem, far: Callable[[State], Array], limit: float) -> State:
+    """Conjugate gradients on the rows, while they are ``far`` and the gradient is not noise."""
+
+    def epoch(_: Any, old: State) -> State:
+        new = _with_curvature(be, *_update(be, problem, None, old))
+        return new._replace(running=new.running & far(new) & _has_slope(be, problem, new))
+
+    return be.loop(epoch, _at_start(be, problem), lambda state: state.running, limit, cheap=True)
+
+
+def _update(be: Backend, problem: Problem, rate: Any, old: State) -> tuple[State, Array]:
+    """One update, and J's second derivative along it. The textbook's has no momentum."""
+    xp, unstable, small = be.xp, old.unstable, _small(be, old.loss)
     gradient = problem.operator.adjoint(be, old.residual)
     slope, direction = be.squares(gradient), -gradient
     if rate is None:
-        direction = direction + slope / (old.slope + limits.small) * old.direction
+        direction = direction + slope / (old.slope + small) * old.direction
     image = problem.operator.forward(be, direction)
     curve = be.squares(image)
     if rate is None:  # to the bottom of J along the direction
-        rate = -xp.sum(gradient * direction, axis=-2, keepdims=True) / (curve + limits.small)
+        rate = -xp.sum(gradient * direction, axis=-2, keepdims=True) / (curve + small)
     else:  # exactly the steps that raise J
-        unstable = unstable | (old.running & (rate * curve > 2.000001 * slope + limits.small))
+        unstable = unstable | (old.running & (rate * curve > 2.000001 * slope + small))
     step = rate * be.cast(old.running, slope.dtype)
-    change, residual = old.change + step * direction, old.residual + step * image
-    loss, active = _loss(be, problem, residual), xp.any(old.running, axis=-1, keepdims=True)
-    running, epochs = old.running & (loss <= limits.ceiling), old.epochs + be.cast(active, xp.int32)
-    history = be.put(old.history, index, xp.where(active, old.loss, xp.nan)[..., 0, :])
-    new = State(
-        change, residual, loss, direction, slope, old.flattest, running, unstable, epochs, history
+    residual = old.residual + step * image
+    new = old._replace(
+        change=old.change + step * direction,
+        residual=residual,
+        loss=loss_at(be, problem, residual),
+        direction=direction,
+        slope=slope,
+        unstable=unstable,
     )
-    return new if plan.tol is None else _stopped_if_near(be, problem, plan.tol, limits, new, curve)
+    return new, curve
 
 
-def _stopped_if_near(
-    be: Backend, problem: Problem, tol: Any, limits: _Limits, state: State, curve: Array
+def _epoch(
+    be: Backend, problem: Problem, plan: Plan, limits: _Limits, index: Any, old: State
 ) -> State:
-    if isinstance(problem.operator, OnFactor):
-        far = problem.operator.squared_distance(be, state.residual) > limits.reach
-        return state._replace(running=state.running & far)
-    # The optimum lies within the gradient over the least curvature, unless the gradient is noise.
-    curvature = curve / (be.squares(state.direction) + limits.small)
-    flattest = be.xp.minimum(state.flattest, curvature)
-    size = problem.size + be.xp.sqrt(be.squares(state.change[..., 1:, :]))
-    noise = eps(be, curve.dtype) ** 2 * state.loss * curvature + limits.small
-    far = (state.slope > (tol * size * flattest) ** 2) & (state.slope > noise)
-    return state._replace(running=state.running & far, flattest=flattest)
+    xp, (new, curve) = be.xp, _update(be, problem, plan.rate, old)
+    running, active = (
+        old.running & (new.loss <= limits.ceiling),
+        xp.any(old.running, axis=-1, keepdims=True),
+    )
+    if plan.tol is not None and isinstance(problem.operator, OnFactor):
+        running &= problem.operator.squared_distance(be, new.residual) > limits.reach
+    elif plan.tol is not None:  # the optimum lies within the gradient over the least curvature
+        new = _with_curvature(be, new, curve)
+        far = new.slope > (plan.tol * size_at(be, problem, new) * new.flattest) ** 2
+        running &= far & _has_slope(be, problem, new)
+    return new._replace(
+        running=running,
+        epochs=old.epochs + be.cast(active, xp.int32),
+        history=be.put(old.history, index, xp.where(active, old.loss, xp.nan)[..., 0, :]),
+    )
 
 
-def _loss(be: Backend, problem: Problem, residual: Array) -> Array:
+def _with_curvature(be: Backend, state: State, curve: Array) -> State:
+    xp, small = be.xp, _small(be, curve)
+    curvature = curve / (be.squares(state.direction) + small)
+    counts = state.running & (curve > small)
+    return state._replace(
+        flattest=xp.where(counts, xp.minimum(state.flattest, curvature), state.flattest),
+        steepest=xp.where(counts, xp.maximum(state.steepest, curvature), state.steepest),
+    )
+
+
+def _has_slope(be: Backend, problem: Problem, state: State) -> Array:
+    """Whether the gradient is more than its own rounding error."""
+    noise = 8 * problem.noise**2 * state.loss * state.steepest
+    return state.slope > noise + _small(be, state.loss)
+
+
+def size_at(be: Backend, problem: Problem, state: State) -> Array:
+    """On the rows, a bound on the size of the standardised coefficients."""
+    return problem.size + be.xp.sqrt(be.squares(state.change[..., 1:, :]))
+
+
+def loss_at(be: Backend, problem: Problem, residual: Array) -> Array:
     return (be.squares(residual) + problem.rest) * 0.5
 
 
+def _small(be: Backend, like: Array) -> float:
+    """Keeps a quotient finite once the gradient has vanished."""
+    return tiny(be, like.dtype) / eps(be, like.dtype)
+
+
 def _limits(be: Backend, problem: Problem, plan: Plan) -> _Limits:
-    first = _loss(be, problem, problem.residual)
+    first = loss_at(be, problem, problem.residual)
     reach = None if plan.tol is None else (plan.tol * problem.size) ** 2 + eps(be) ** 2 * first
-    return _Limits(_BLOW_UP * first, reach, tiny(be, first.dtype) / eps(be, first.dtype))
-
-
-def outcome(be: Backend, problem: Problem, plan: Plan, state: State) -> tuple[Array, ...]:
-    """The coefficients, intercept and J in the caller's units, and the status."""
-    xp, (gain, mean, unit, faint), change = be.xp, problem.frame, be.cast(state.change)
-    coef = gain * change[..., 1:, :] / unit
-    intercept, status = change[..., :1, :] / unit - mean @ coef, problem.status
-    if plan.start is not None:
-        coef, intercept = coef + plan.start[0], intercept + plan.start[1]
-    endings = [(Status.DIVERGED, state.unstable), (Status.NOT_FINITE, ~xp.isfinite(state.loss))]
-    if plan.tol is not None:
-        endings.append((Status.NOT_CONVERGED, state.running | problem.blurred))
-    endings.append((Status.RANK_DEFICIENT, faint))
-    for ending, flags in endings:
-        reached = xp.any(flags, axis=-1, keepdims=True) & (status == Status.OK.value)
-        status = xp.where(reached, ending.value, status)
-    return coef, intercept, be.cast(state.loss) / unit / unit, status
+    return _Limits(_BLOW_UP * first, reach)

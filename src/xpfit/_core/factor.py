@@ -24,6 +24,11 @@ class Compressed(Source):
 
     factor: Factor
     plain_rows: int | None = None  # how many there were, if none was weighted
+    had_graph: bool = False
+
+    @property
+    def graph_dropped(self) -> bool:
+        return self.had_graph
 
     @property
     def in_memory(self) -> bool:
@@ -37,11 +42,9 @@ def householder(source: Source, intercept: bool, mean: Array) -> Factor:
 
     def reflected(turn: Array, back: Array) -> Factor:
         summed = source.fold(_triangle, _stacked, intercept, mean, turn, size=size)
-        return _from_triangle(be, summed, intercept, mean, back, m if source.wide else n, n)
+        return _from_triangle(be, summed, intercept, mean, back, n)
 
     factor = reflected(None, None)
-    if source.wide:
-        return factor
     # Where values repeat, as in indicators, the sums can err by hundreds of eps, which would pass
     # for independence. Along the singular vectors each column errs in proportion to its own size.
     turn, back, unclear = _singular_vectors(be, factor.R)
@@ -72,13 +75,7 @@ def _stacked(be: Backend, a: tuple[Array, Array], b: tuple[Array, Array]) -> tup
 
 @compiled
 def _from_triangle(
-    be: Backend,
-    summed: tuple[Array, Array],
-    intercept: bool,
-    mean: Array,
-    back: Array,
-    rows: int,
-    n: int,
+    be: Backend, summed: tuple[Array, Array], intercept: bool, mean: Array, back: Array, n: int
 ) -> Factor:
     xp, (triangle, weight), offset = be.xp, summed, be.xp.zeros_like(mean)
     pivot, triangle = triangle[..., :1, :1], triangle[..., int(intercept) :]
@@ -87,13 +84,13 @@ def _from_triangle(
     if intercept:  # the column of ones came first, so its row holds what is left of the means
         offset = triangle[..., :1, :] / xp.where(pivot == 0, 1.0, pivot)
         triangle = padded(be, triangle, 2)[..., 1:, :]
-    return _split(be, Centre(weight, mean, offset), triangle, rows, n)
+    return _split(be, Centre(weight, mean, offset), triangle, n)
 
 
-def _split(be: Backend, centre: Centre, triangle: Array, rows: int, n: int) -> Factor:
-    triangle = padded(be, triangle, rows + 1)
-    top = triangle[..., :rows, :]
-    return Factor(centre, top[..., :n], top[..., n:], norms(be, triangle[..., rows:, n:]))
+def _split(be: Backend, centre: Centre, triangle: Array, n: int) -> Factor:
+    triangle = padded(be, triangle, n + 1)
+    top = triangle[..., :n, :]
+    return Factor(centre, top[..., :n], top[..., n:], norms(be, triangle[..., n:, n:]))
 
 
 def padded(be: Backend, a: Array, rows: int) -> Array:
@@ -112,7 +109,7 @@ def norms(be: Backend, a: Array) -> Array:
 def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) -> Factor:
     xp, n = be.xp, factors[0].R.shape[-1]
     stack = xp.concat([*(xp.concat([f.R, f.qy], axis=-1) for f in factors), row], axis=-2)
-    joint = _split(be, centre, be.qr_upper(stack), n, n)
+    joint = _split(be, centre, be.qr_upper(stack), n)
     rest = joint.rest
     for factor in factors:
         rest = xp.hypot(rest, factor.rest)
@@ -132,6 +129,12 @@ def uncentred(be: Backend, factor: Factor) -> Factor:
     centre, zero = factor.centre, be.xp.zeros_like(factor.centre.shift)
     row = be.xp.sqrt(centre.weight) * centre.mean
     return _refactored(be, Centre(centre.weight, zero, zero), [factor], row)
+
+
+def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Array) -> Array:
+    """What these changes to the least-squares solution add to its sum of squared residuals."""
+    level = intercept + factor.centre.mean[..., : coef.shape[-2]] @ coef
+    return be.squares(factor.R @ coef) + factor.centre.weight * level**2
 
 
 def scaled(be: Backend, factor: Factor, units: Units) -> Factor:

@@ -11,13 +11,15 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
+from xpfit._core import refine
 from xpfit._core import system as systems
 from xpfit._core.factor import Compressed, Factor, householder, scaled, uncentred, unscaled
+from xpfit._core.graded import graded_factor
 from xpfit._core.moments import Moments, moments, whitened_moments
-from xpfit._core.precision import ROUNDING, eps
+from xpfit._core.precision import ROUNDING, eps, targets
 from xpfit._core.system import System
 from xpfit._core.units import out_of_range, penalty, rescue, safe_units
-from xpfit._data.prepare import check_room
+from xpfit._data.prepare import check_room, whole
 from xpfit._data.rows import Source, Units
 from xpfit._errors import Status
 
@@ -27,6 +29,14 @@ class Start(NamedTuple):
 
     system: System
     suspect: Array
+
+
+class _Demand(NamedTuple):
+    """A factor must meet one of two limits on its error, and any limit on that of its rest."""
+
+    accuracy: float
+    per_condition: float
+    loss: float | None
 
 
 class Decomposition(NamedTuple):
@@ -53,20 +63,25 @@ def _start(be: Backend, found: Moments, ridge: Array, dtype: Any, stored: Any) -
 
 
 def decompose(
-    source: Source, ridge: Array, intercept: bool, accuracy: float, start: Start | None = None
+    source: Source,
+    ridge: Array,
+    intercept: bool,
+    accuracy: float,
+    loss: float | None = None,
+    start: Start | None = None,
 ) -> Decomposition:
-    """A system whose relative error is within ``accuracy``, or as small as a QR would leave it."""
+    """A system whose relative error is within ``accuracy``, or as small as a QR would leave it.
+
+    ``loss`` asks the same of its sum of squared residuals.
+    """
     be = source.backend
     if isinstance(source, Compressed):
         return _of_compressed(source, ridge, intercept)
     if source.wide:
-        source, status, found = in_safe_units(source, ridge, intercept)
-        if be.readable(status):  # under jit, this rung is compiled whether it is needed or not
-            check_room(source, 12 * 8 * math.prod(source.shape), "a QR of these wide rows")
-        factor = householder(source, intercept, found.centre.mean)
+        source, factor, status = _of_wide(source, ridge, intercept)
         return Decomposition(source, _invert(source, factor, ridge), status)
     start = first_rung(source, ridge, intercept) if start is None else start
-    demand = (accuracy, 16 * ROUNDING * eps(be))
+    demand = _Demand(accuracy, 16 * ROUNDING * eps(be), loss)
     source, system, status = _by_cholesky(source, ridge, intercept, demand, start)
 
     def by_reflections(system: System) -> System:
@@ -80,10 +95,9 @@ def compress(source: Source) -> tuple[Factor, Array]:
     """The centred rows' factor in their own units, as good as a QR of them, and their status."""
     be = source.backend
     if source.wide:
-        source, status, found = in_safe_units(source, 0.0, True)
-        factor = householder(source, True, found.centre.mean)
+        source, factor, status = _of_wide(source, 0.0, True)
     else:
-        demand = (0.0, 3 * ROUNDING * eps(be, source.dtype))
+        demand = _Demand(0.0, 3 * ROUNDING * eps(be, source.dtype), targets(be, source.dtype).loss)
         start = first_rung(source, 0.0, True)
         source, system, status = _by_cholesky(source, 0.0, True, demand, start)
         factor = be.branch(
@@ -103,8 +117,16 @@ def in_safe_units(source: Source, ridge: Array, intercept: bool) -> tuple[Source
     return source, status, found
 
 
+def _of_wide(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Factor, Array]:
+    source, status, found = in_safe_units(source, ridge, intercept)
+    if source.backend.readable(status):  # under jit, this rung is compiled whether needed or not
+        check_room(source, 14 * 8 * math.prod(source.shape), "a factor of these wide rows")
+    rows = whole(source, "a wide fit")
+    return source, graded_factor(rows, intercept, found.centre.mean, source.dtype), status
+
+
 def _by_cholesky(
-    source: Source, ridge: Array, intercept: bool, demand: tuple[float, float], start: Start
+    source: Source, ridge: Array, intercept: bool, demand: _Demand, start: Start
 ) -> Decomposition:
     be = source.backend
     source, status, again = rescue(source, start.suspect, ridge)
@@ -117,8 +139,9 @@ def _by_cholesky(
         return systems.from_moments(be, found, ridges, be.wide, source.dtype)
 
     def twice(first: System) -> System:
-        found = whitened_moments(source, intercept, first.factor.centre.mean, first.root)
-        return systems.from_whitened(be, found, first, ridges, source.dtype)
+        by = systems.whitening(be, first)
+        found = whitened_moments(source, intercept, first.factor.centre.mean, by)
+        return systems.from_whitened(be, found, first, by, ridges, source.dtype)
 
     system = be.branch(again, in_widest, start.system)
     promising = _lacking(be, system, status, demand) & be.xp.isfinite(system.error)
@@ -126,11 +149,15 @@ def _by_cholesky(
 
 
 @compiled
-def _lacking(be: Backend, system: System, status: Array, demand: tuple[float, float]) -> Array:
-    """Whether the error exceeds both an accuracy and a multiple of the condition."""
-    (accuracy, slack), error = demand, system.error
-    enough = (error <= accuracy) | ((error <= slack * system.condition) & (error < 0.01))
-    return ~enough & (status == Status.OK.value)
+def _lacking(be: Backend, system: System, status: Array, demand: _Demand) -> Array:
+    error = system.error
+    like_a_qr = (error <= demand.per_condition * system.condition) & (error < 0.01)
+    lacking = ~((error <= demand.accuracy) | like_a_qr)
+    if demand.loss is not None:
+        estimate = refine.solve(be, system)
+        cancelled = (system.cancellation > 0) & (estimate.doubt > demand.loss * estimate.squares)
+        lacking = lacking | be.xp.any(cancelled, axis=-1, keepdims=True)
+    return lacking & (status == Status.OK.value)
 
 
 def _invert(source: Source, factor: Factor, ridge: Array) -> System:

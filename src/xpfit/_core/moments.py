@@ -4,6 +4,8 @@ import functools
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._core.precision import is_double, tiny
 from xpfit._core.twofold import fitting
@@ -30,22 +32,29 @@ class Moments(NamedTuple):
     xy: Array
 
 
+class Whitening(NamedTuple):
+    """A first factor's inverse and solution, which leave the columns and y nearly orthogonal."""
+
+    root: Array
+    coef: Array
+
+
 def moments(source: Source, intercept: bool, dtype: Any, *, products: bool = True) -> Moments:
     """One pass, multiplying in ``dtype``. Without an intercept nothing is centred."""
     result: Moments = source.reduce(_of_part, merge, intercept, dtype, products, None, None)
     return result
 
 
-def whitened_moments(source: Source, intercept: bool, mean: Array, root: Array) -> Moments:
-    """The moments of ``[(X - mean) @ root, y - mean]``, though ``centre.shift`` is ``mean``."""
+def whitened_moments(source: Source, intercept: bool, mean: Array, by: Whitening) -> Moments:
+    """The moments of ``[X @ root, y - X @ coef]`` about ``mean``, their ``centre.shift``."""
     wide = source.backend.wide
-    result: Moments = source.reduce(_of_part, merge, intercept, wide, True, mean, root)
+    result: Moments = source.reduce(_of_part, merge, intercept, wide, True, mean, by)
     return result
 
 
 @compiled
 def _of_part(
-    rows: Rows, intercept: bool, dtype: Any, products: bool, shift: Array, root: Array
+    rows: Rows, intercept: bool, dtype: Any, products: bool, shift: Array, by: Whitening | None
 ) -> Moments:
     be, xp, n = rows.backend, rows.backend.xp, rows.X.shape[-1]
     sample, shift_x, shift_y = _sample(rows), None, None
@@ -53,10 +62,10 @@ def _of_part(
         shift = _pilot(sample) if shift is None else shift
         shift_x = be.cast(shift[..., :n], dtype)
         shift_y = be.cast(shift[..., n:], dtype if rows.y.dtype == dtype else be.wide)
-    sparse = be is SPARSE and root is None
+    sparse = be is SPARSE and by is None
     shift_x = None if sparse else shift_x
-    kernel: Any = functools.partial(_products, root=root) if products else _squares
-    if products and root is None and rows.y.shape[-1] <= 8 and be.joins(rows.X.shape[-2], n):
+    kernel: Any = functools.partial(_products, by=by) if products else _squares
+    if products and by is None and rows.y.shape[-1] <= 8 and be.joins(rows.X.shape[-2], n):
         kernel = _joint_products
     size = rows.block_rows(dtype, sparse=sparse)
     side, side_x, *panels = rows.fold(
@@ -74,6 +83,8 @@ def _of_part(
         found = Moments(
             Centre(weight, xp.zeros_like(gross), xp.zeros_like(gross)), gross, gross, xx, xy
         )
+    if sparse and products:
+        return found._replace(gross=gross * _long_runs(rows, size))
     if is_double(be, dtype) or rows.X.shape[-2] <= 64:
         return found
     bias = _bias(be, xp.concat(centred(sample, shift_x, shift_y, dtype), axis=-1))
@@ -135,6 +146,14 @@ def _bias(be: Backend, columns: Array) -> Array:
     return xp.where(share > 0.05, 16.0, xp.ones_like(share))
 
 
+def _long_runs(rows: Rows, size: int) -> float:
+    """The same for SciPy, which adds up all of a block's entries in a column in one run."""
+    X, m = rows.X, rows.X.shape[0]
+    blocks = (X.indices[X.indptr[i] : X.indptr[min(i + size, m)]] for i in range(0, m, size))
+    longest = max(np.bincount(columns).max(initial=0) for columns in blocks)
+    return max(float(longest) / rows.backend.run_length(1, 1), 1.0)
+
+
 def centred(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, Array, Array]:
     """A block's X, y and column of ones, shifted and scaled by the roots of the weights."""
     be, ones = block.backend, _ones(block, dtype)
@@ -156,10 +175,12 @@ def _ones(block: Rows, dtype: Any) -> Array:
 
 
 def _products(
-    block: Rows, shift_x: Array, shift_y: Array, dtype: Any, root: Array
+    block: Rows, shift_x: Array, shift_y: Array, dtype: Any, by: Whitening | None
 ) -> tuple[Array, ...]:
     X, y, ones = centred(block, shift_x, shift_y, dtype)
-    return block.backend.products(X if root is None else X @ root, y, ones)
+    if by is not None:
+        X, y = X @ by.root, y - X @ by.coef
+    return block.backend.products(X, y, ones)
 
 
 def _joint_products(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, ...]:

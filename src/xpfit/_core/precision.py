@@ -2,22 +2,45 @@
 
 from typing import Any, NamedTuple
 
-from xpfit._backends import Backend
+from xpfit._backends import Array, Backend
 
 
 class Targets(NamedTuple):
     """Limits on estimated relative errors. The estimates err on the high side."""
 
+    promise: float  # the manual's, for a factor as good as a QR's, whose estimate needs no margin
     solution: float  # of the standardised coefficients together
     each: float  # of each coefficient, where another pass costs next to nothing
-    loss: float  # likewise
+    loss: float  # likewise, and in a factor that outlives its rows
+    rough_loss: float  # of the loss anywhere
     factor: float  # of a factor that refinement is to start from
     tol: float  # descent's default
     descent: float  # rounding error beyond which descent cannot claim to have converged
+    eps: float  # of the stored values
 
 
-_FLOAT64 = Targets(solution=5e-14, each=2e-12, loss=1e-9, factor=1e-6, tol=1e-10, descent=1e-6)
-_FLOAT32 = Targets(solution=6e-6, each=1e-4, loss=1e-3, factor=2e-3, tol=1e-6, descent=1e-3)
+_FLOAT64 = Targets(
+    promise=1e-12,
+    solution=5e-14,
+    each=2e-12,
+    loss=1e-9,
+    rough_loss=1e-4,
+    factor=1e-6,
+    tol=1e-10,
+    descent=1e-6,
+    eps=2.0**-52,
+)
+_FLOAT32 = Targets(
+    promise=1e-5,
+    solution=6e-6,
+    each=1e-4,
+    loss=1e-3,
+    rough_loss=1e-2,
+    factor=2e-3,
+    tol=1e-6,
+    descent=1e-3,
+    eps=2.0**-23,
+)
 
 # The relative error of a blocked sum of products, or of a Householder factor, in units of eps.
 ROUNDING = 8
@@ -33,6 +56,11 @@ def tiny(be: Backend, dtype: Any = None) -> float:
 
 def is_double(be: Backend, dtype: Any = None) -> bool:
     return eps(be, dtype) < 1e-10
+
+
+def rounding(be: Backend, x: Array, dtype: Any) -> Array:
+    """What storing ``x`` in ``dtype`` adds to it."""
+    return be.cast(be.cast(x, dtype)) - x
 
 
 def factoring_noise(be: Backend) -> float:

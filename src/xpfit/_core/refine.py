@@ -1,14 +1,15 @@
 """Solves a system, then corrects the solution against the rows until it is exact enough."""
 
 import functools
+import math
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import twofold
-from xpfit._core.precision import Targets, eps, is_double, targets, tiny
+from xpfit._core import residual, twofold
+from xpfit._core.factor import Compressed, cost_of_moving
+from xpfit._core.precision import ROUNDING, Targets, eps, is_double, tiny
 from xpfit._core.system import System
-from xpfit._core.twofold import Pair
-from xpfit._data.rows import Rows, Source
+from xpfit._data.rows import Source
 
 _MAX_STEPS = 6
 
@@ -19,15 +20,46 @@ class Estimate(NamedTuple):
     squares: Array  # of the residuals, with the ridge's term
     size: Array  # the norm of the standardised coefficients
     error: Array  # in the same terms
+    doubt: Array  # the error of ``squares``
+
+
+class Goal(NamedTuple):
+    aims: Targets
+    each: bool  # whether every figure is to be right by itself, since passes cost nothing
+
+
+class _Precision(NamedTuple):
+    """That of a residual."""
+
+    slices: int
+    bits: int  # of each slice
+    last: bool  # there is no finer one
+
+
+class _Progress(NamedTuple):
+    estimate: Estimate
+    before: Estimate  # that of the step before, with its squares measured on the rows
 
 
 @compiled
 def solve(be: Backend, system: System) -> Estimate:
     factor, n = system.factor, system.root.shape[-2]
-    coef, mean = system.root @ factor.qy, factor.centre.mean
+    coef, mean = system.root @ (system.gains * factor.qy), factor.centre.mean
     size = _size(be, system, coef)
     error = system.error * _sensitivity(system, size, factor.rest)
-    return Estimate(coef, mean[..., n:] - mean[..., :n] @ coef, factor.rest**2, size, error)
+    doubt = (system.cancellation + (ROUNDING * eps(be)) ** 2) * (size**2 + system.y_norm**2)
+    intercept = mean[..., n:] - mean[..., :n] @ coef
+    return Estimate(coef, intercept, factor.rest**2, size, error, doubt)
+
+
+@compiled
+def on_factor(be: Backend, system: System) -> Estimate:
+    """Corrected against the factor: a product with the inverse misses it by eps·condition."""
+    factor, estimate, n = system.factor, solve(be, system), system.root.shape[-2]
+    coef, mean = estimate.coef, factor.centre.mean
+    for _ in range(2):
+        coef = coef + system.root @ (system.gains * factor.qy - factor.R @ coef)
+    return estimate._replace(coef=coef, intercept=mean[..., n:] - mean[..., :n] @ coef)
 
 
 def _size(be: Backend, system: System, coef: Array) -> Array:
@@ -39,16 +71,16 @@ def _sensitivity(system: System, size: Array, rest: Array) -> Array:
     return size + system.stretch * rest / 8
 
 
-def goal(be: Backend, system: System, estimate: Estimate, aims: Targets, small: bool) -> Array:
-    """The error to get under. Where passes cost nothing, each figure is to be right by itself."""
-    xp, overall = be.xp, aims.solution * estimate.size
-    if not small:
-        return overall
+def error_allowed(be: Backend, system: System, estimate: Estimate, goal: Goal) -> Array:
+    """Coefficients that are small beside y have no relative error to speak of, so y counts too."""
+    xp, aims = be.xp, goal.aims
+    if not goal.each:
+        return aims.solution * xp.maximum(estimate.size, system.y_norm)
     # The intercept and the loss are differences of large terms, and can be much smaller than those.
     n, norms = system.root.shape[-2], system.norms + tiny(be) ** 0.25
     lever = xp.sqrt(be.squares((system.factor.centre.shift[..., :n] / norms).mT))
     limits = [
-        overall,
+        aims.solution * estimate.size,
         aims.each * xp.abs(norms.mT * estimate.coef),
         aims.each * xp.abs(estimate.intercept) / (lever + tiny(be)),
         aims.loss * estimate.squares / (estimate.size + tiny(be)),
@@ -56,120 +88,118 @@ def goal(be: Backend, system: System, estimate: Estimate, aims: Targets, small: 
     return xp.min(xp.concat(limits, axis=-2), axis=-2, keepdims=True)
 
 
-def refine(source: Source, system: System, ridges: Array, intercept: bool) -> Estimate:
+def loss_in_doubt(system: System, estimate: Estimate, aims: Targets) -> Array:
+    """Whether the squares may be wrong by more than is allowed, and than the rounding of y."""
+    return (
+        estimate.doubt > aims.rough_loss * estimate.squares + (aims.eps * system.y_norm) ** 2 / 16
+    )
+
+
+def refine(source: Source, system: System, ridges: Array, intercept: bool, goal: Goal) -> Estimate:
     """Iterate with the plainest residual that can reach the goal."""
+    if isinstance(source, Compressed):  # it has no rows left to consult
+        return on_factor(source.backend, system)
     be, estimate = source.backend, solve(source.backend, system)
     levels: tuple[int, ...] = (0,)  # how many slices; float32 data has float64 for extra digits
     if source.dtype == be.wide:
         levels = (0, 1, 2) if is_double(be) else (0, 1)
         levels = levels if be.readable(estimate.error) else levels[1:]  # less to compile
-    n, k = estimate.coef.shape[-2:]
-    rows = be.block_rows((*source.shape[:-1], 2 * max(n, 4 * k)))
+    *stack, m, n = source.shape
+    k = math.prod(estimate.size.shape) // math.prod(stack)  # a path has targets for each ridge
+    rows = be.block_rows((*stack, m, 2 * max(n, 4 * k)))
     rows = min(rows, 1 << (16 if is_double(be) else 12))  # each doubling costs a slice half a bit
     bits = twofold.slice_bits(be, max(2 * rows, n))
-    aims = targets(be, source.dtype)
 
-    def step(slices: int, _: Any, estimate: Estimate) -> Estimate:
-        model = (system.factor.centre, system.norms, estimate.coef, slices, bits)
-        sums = source.fold(_gradient, _add_pairs, *model, size=rows if slices else 0)
-        return _corrected(be, system, estimate, sums, ridges, intercept, slices * bits)
+    def step(precision: _Precision, _: Any, progress: _Progress) -> _Progress:
+        point, slices = _point(be, system, progress.estimate.coef), precision.slices
+        size = rows if slices or k > 8 else 0
+        sums = source.fold(residual.of_block, residual.add, point, slices, bits, size=size)
+        return _corrected(be, system, progress, point, sums, ridges, intercept, precision)
 
+    progress = _Progress(estimate, estimate._replace(squares=estimate.squares + math.inf))
     for slices in levels:
-        settings = (aims, source.small, slices * bits, slices == levels[-1])
-        needed = functools.partial(_needed, be, system, settings)
-        estimate = be.loop(functools.partial(step, slices), estimate, needed, _MAX_STEPS)
-    return estimate
+        precision = _Precision(slices, bits, slices == levels[-1])
+        needed = functools.partial(_needed, be, system, goal, precision)
+        progress = be.loop(functools.partial(step, precision), progress, needed, _MAX_STEPS)
+    return progress.estimate
 
 
-def _floor(be: Backend, system: System, estimate: Estimate, extra_bits: int) -> Array:
+def _floor(
+    be: Backend, system: System, size: Array, squares: Array, precision: _Precision
+) -> Array:
     """The error that the residual's own rounding leaves."""
-    rounding = 2 * eps(be) * 2.0**-extra_bits * system.condition
-    return rounding * _sensitivity(system, estimate.size, be.xp.sqrt(estimate.squares))
+    rounding = 2 * eps(be) * 2.0 ** -(precision.slices * precision.bits) * system.condition
+    return rounding * _sensitivity(system, size, be.xp.sqrt(squares))
 
 
 @compiled
-def _needed(be: Backend, system: System, settings: tuple[Any, ...], estimate: Estimate) -> Array:
-    aims, small, extra_bits, last = settings
-    wanted = goal(be, system, estimate, aims, small)
-    floor = _floor(be, system, estimate, extra_bits)
-    needed = (estimate.error > wanted) & (estimate.error > 2 * floor) & (system.error < 0.5)
-    return needed if last else needed & (2 * floor <= wanted)
+def _needed(
+    be: Backend, system: System, goal: Goal, precision: _Precision, progress: _Progress
+) -> Array:
+    estimate = progress.estimate
+    allowed = error_allowed(be, system, estimate, goal)
+    floor = 2 * _floor(be, system, estimate.size, estimate.squares, precision)
+    # Each step starts from rounded coefficients, and leaves a share of their rounding.
+    stalled = system.error * system.stretch * eps(be) * estimate.size
+    needed = (estimate.error > be.xp.maximum(allowed, floor + stalled)) & (system.error < 0.5)
+    needed = needed | loss_in_doubt(system, estimate, goal.aims)
+    return needed if precision.last else needed & (floor <= allowed)
+
+
+@compiled
+def _point(be: Backend, system: System, coef: Array) -> residual.Point:
+    (weight, shift, offset), n = system.factor.centre, coef.shape[-2]
+    level = offset[..., n:] - offset[..., :n] @ coef
+    return residual.Point(shift, system.norms / be.xp.sqrt(weight), level, coef)
 
 
 @compiled
 def _corrected(
     be: Backend,
     system: System,
-    estimate: Estimate,
-    sums: tuple[Pair, ...],
+    progress: _Progress,
+    point: residual.Point,
+    sums: residual.Sums,
     ridges: Array,
     intercept: bool,
-    extra_bits: int,
-) -> Estimate:
-    xp, coef, n = be.xp, estimate.coef, system.root.shape[-2]
-    gradient, residual, squares = (high + low for high, low in sums)
-    (weight, shift, offset), pull = system.factor.centre, (ridges * coef.mT).mT
-    level = residual / weight if intercept else xp.zeros_like(residual)
-    whitened = system.root.mT @ (gradient - offset[..., :n].mT * residual - pull)
-    step = xp.where(system.error < 0.5, system.root @ whitened, 0.0)
+    precision: _Precision,
+) -> _Progress:
+    """Newton's step: the inverse of the Gram matrix times the centred gradient."""
+    xp, (old, before), n = be.xp, progress, system.root.shape[-2]
+    gradient, residuals, squares = (high + low for high, low in sums)
+    centre, pull = system.factor.centre, (ridges * old.coef.mT).mT
+    rise = residuals / centre.weight if intercept else xp.zeros_like(residuals)
+    squares = squares + xp.sum(pull * old.coef, axis=-2, keepdims=True) - rise * residuals
+    whitened = system.root.mT @ (gradient - centre.offset[..., :n].mT * residuals - pull)
+    whitened = xp.where(system.error < 0.5, whitened, 0.0)
+    step = system.root @ (system.gains * whitened)
+    gained = xp.sum(system.gains * whitened**2, axis=-2, keepdims=True)
+
     # The step is kept apart from the coefficients: rounding their sum would spoil the intercept.
-    high, low = twofold.column_sums(be, twofold.multiply(be, shift[..., :n].mT, (coef, 0.0)))
-    small = offset[..., n:] - offset[..., :n] @ coef + level - (shift + offset)[..., :n] @ step
-    constant = ((shift[..., n:] - high) - low) + small
-    gained = be.squares(whitened)
-    squares = squares + xp.sum(pull * coef, axis=-2, keepdims=True) - level * residual - gained
-    squares, size = xp.where(squares < 0, 0.0, squares), _size(be, system, coef + step)
+    coef, coef_lost = twofold.total(old.coef, step)
+    level, level_lost = _intercept(be, point, rise - centre.mean[..., :n] @ step)
+    left = xp.where(squares < gained, 0.0, squares - gained)
+    left = left + cost_of_moving(be, system.factor, coef_lost, level_lost)
+    size = _size(be, system, coef)
     error = system.error * system.stretch * xp.sqrt(gained)
-    new = Estimate(coef + step, constant, squares, size, error)
-    return new._replace(error=error + _floor(be, system, new, extra_bits))
+    error = error + _floor(be, system, size, left, precision)
+    new = Estimate(coef, level, left, size, error, system.error * gained)
+
+    # The rows have the last word: a step that raised J is taken back, and no more are asked for.
+    rounding = ROUNDING * eps(be) * (before.size + system.y_norm)
+    worse = xp.sqrt(squares) > 1.001 * xp.sqrt(before.squares) + rounding
+    measured = old._replace(squares=squares, error=0 * squares, doubt=0 * squares)
+
+    def taken_back(progress: _Progress) -> _Progress:
+        restored = (map(functools.partial(xp.where, worse), before, each) for each in progress)
+        return _Progress(*(Estimate(*fields) for fields in restored))
+
+    return be.branch(worse, taken_back, _Progress(new, measured))
 
 
-def _gradient(
-    block: Rows, centre: Any, norms: Array, coef: Array, slices: int, bits: int
-) -> tuple[Pair, ...]:
-    """The weighted sums of (X - shift) r, of r and of r², for the residual r of ``coef``."""
-    be, X, y, weights, _ = block
-    xp, n, (weight, shift, offset) = be.xp, X.shape[-1], centre
-    level = offset[..., n:] - offset[..., :n] @ coef
-    if not slices:
-        X = be.shifted(X, shift[..., :n], None, be.wide)
-        r = (be.cast(y) - shift[..., n:]) - level - X @ coef
-        t = r if weights is None else weights * r
-        sums = (
-            be.cross(X, t),
-            xp.sum(t, axis=-2, keepdims=True),
-            xp.sum(t * r, axis=-2, keepdims=True),
-        )
-        return tuple((x, xp.zeros_like(x)) for x in sums)
-    parts, scale = _sliced(block, shift[..., :n], norms / xp.sqrt(weight), slices, bits)
-    high, low = twofold.matmul(be, xp.matmul, parts, (coef / scale.mT, 0.0), bits)
-    r, rest = twofold.total(be.cast(y), -shift[..., n:], -high, -level)
-    r, rest = twofold.total(r, rest - low)
-    t = (r, rest) if weights is None else twofold.multiply(be, weights, (r, rest))
-    high, low = twofold.matmul(be, be.cross, parts, t, bits)
-    squares = xp.sum(t[0] * r, axis=-2, keepdims=True)
-    return (high / scale.mT, low / scale.mT), twofold.column_sums(be, t), (squares, 0 * squares)
-
-
-def _sliced(
-    block: Rows, shift: Array, spread: Array, slices: int, bits: int
-) -> tuple[list[Array], Array]:
-    """Slices that add up to ``(X - shift) * scale`` exactly, and that power of two."""
-    be, xp = block.backend, block.backend.xp
-    X = be.working_copy(block.X)
-    if block.weights is not None:
-        X = xp.where(block.weights > 0, X, shift)
-    scale = 1 / twofold.power_of_two(be, xp.where(spread > 0, spread, xp.abs(shift) + 1))
-    reach = _reach(be, be.shifted(X, shift, None, be.wide) * scale)
-    scale = scale * twofold.fitting(be, reach + 1, bits)
-    parts, origins = (twofold.cut(be, x * scale, bits, slices) for x in (X, shift))
-    return [be.shifted(a, b, None, be.wide) for a, b in zip(parts, origins, strict=True)], scale
-
-
-def _reach(be: Backend, x: Array) -> Array:
-    most, least = (f(x, axis=(-2, -1), keepdims=True) for f in (be.xp.max, be.xp.min))
-    return be.xp.maximum(most, -least)
-
-
-def _add_pairs(be: Backend, a: tuple[Pair, ...], b: tuple[Pair, ...]) -> tuple[Pair, ...]:
-    return tuple(twofold.add(x, z) for x, z in zip(a, b, strict=True))
+def _intercept(be: Backend, point: residual.Point, change: Array) -> twofold.Pair:
+    """The point's intercept plus a small change. Its terms may be far larger than it is."""
+    n = point.coef.shape[-2]
+    terms = twofold.multiply(be, point.shift[..., :n].mT, (point.coef, 0.0))
+    high, low = twofold.column_sums(be, terms)
+    return twofold.total(*twofold.total(point.shift[..., n:], -high, point.level, -low, change))

@@ -9,12 +9,13 @@ import numpy as np
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import rank
 from xpfit._core.factor import Factor, padded
-from xpfit._core.moments import Centre, Moments
+from xpfit._core.moments import Centre, Moments, Whitening
 from xpfit._core.precision import ROUNDING, eps, tiny
+from xpfit._core.span import Span, row_space
 
 
 class System(NamedTuple):
-    """The normal equation, ridge included, ready to solve: its solution is ``root @ factor.qy``."""
+    """The normal equation, ridge included. Its solution is ``root @ (gains * qy)``."""
 
     factor: Factor
     root: Array  # root @ root.mT inverts the Gram matrix; R @ root is the identity, up to the rank
@@ -25,6 +26,11 @@ class System(NamedTuple):
     error: Array  # relative, of a solution; infinite if the rank is in doubt
     rank: Array
     dependent: Array  # whether each column takes part in a dependence
+    y_norm: Array  # of the centred targets
+    cancellation: (
+        Array  # the share of y's squares by which ``rest²`` may be off, if it is a difference
+    )
+    gains: Array = 1.0  # on a path, what each further ridge leaves of each column of the root
 
 
 @compiled
@@ -37,24 +43,36 @@ def from_moments(be: Backend, found: Moments, penalty: Array, dtype: Any, stored
     # Centring a column cancels as much of its sum of squares as the shift left in it.
     growth = be.xp.max(found.gross / (found.squares + tiny(be)), axis=-1, keepdims=True)
     rounding = ROUNDING * eps(be, dtype) * growth
-    return system._replace(error=system.error + rounding * system.condition**2)
+    error = system.error + rounding * system.condition**2
+    return system._replace(error=error, cancellation=rounding / 4)
+
+
+@compiled
+def whitening(be: Backend, first: System) -> Whitening:
+    return Whitening(first.root, first.root @ first.factor.qy)
 
 
 @compiled
 def from_whitened(
-    be: Backend, found: Moments, first: System, penalty: Array, stored: Any
+    be: Backend, found: Moments, first: System, by: Whitening, penalty: Array, stored: Any
 ) -> System:
     """CholeskyQR2: correct ``first`` by the factor of the columns that it has whitened."""
-    xp, n = be.xp, first.root.shape[-1]
-    ridge = first.root.mT @ (_as_row(be, penalty, first.norms).mT * first.root)
-    dead = first.dependent
-    second, root = _cholesky(be, found, found.xx + ridge + be.diagonal(be.cast(dead)), dead)
+    xp, n, dead = be.xp, first.root.shape[-1], first.dependent
+    # The ridge's rows are whitened too. Their targets are zero.
+    ridge = xp.sqrt(_as_row(be, penalty, first.norms)).mT
+    X, y = ridge * by.root, -ridge * by.coef
+    squares = found.squares + xp.concat([be.squares(X), be.squares(y)], axis=-1)
+    gram = found.xx + X.mT @ X + be.diagonal(be.cast(dead))
+    second, root = _cholesky(
+        be, found._replace(squares=squares, xy=found.xy + X.mT @ y), gram, dead
+    )
     weight, shift, offset = found.centre
-    offset = xp.concat([offset[..., :n] @ first.factor.R, offset[..., n:]], axis=-1)
+    x_offset = offset[..., :n] @ first.factor.R
+    offset = xp.concat([x_offset, offset[..., n:] + x_offset @ by.coef], axis=-1)
     offset = xp.where(xp.isfinite(offset), offset, 0.0)  # in a stack, some may have had no factor
     R, root = second.R @ first.factor.R, first.root @ root
-    factor = Factor(Centre(weight, shift, offset), R, second.qy, second.rest)
-    squares = xp.abs(be.squares(R) - penalty)
+    factor = Factor(Centre(weight, shift, offset), R, R @ by.coef + second.qy, second.rest)
+    squares = xp.where(first.squares == 0, 0.0, xp.abs(be.squares(R) - penalty))
     system = _assess(be, factor, root, squares, penalty, dead, stored)
     # Whitening by a product instead of a solve adds error unless R's rows fall off with its pivots.
     sizes = be.squares((R / (system.norms + tiny(be))).mT) * be.squares(root * system.norms.mT)
@@ -79,19 +97,19 @@ def _cholesky(be: Backend, found: Moments, gram: Array, dead: Array) -> tuple[Fa
 
 @compiled
 def from_factor(be: Backend, factor: Factor, penalty: Array, scale: Array, stored: Any) -> System:
-    """From a Householder factor without ridge. ``scale`` is the columns' units, or None."""
+    """From a factor without ridge, of any rank. ``scale`` is the columns' units, or None."""
     rows, n = factor.R.shape[-2:]
     squares = be.squares(factor.R)
     noise = rank.noise(be, factor.centre, squares, stored)
 
     def of_least_norm(_: object) -> System:
-        span = rank.row_space(be, factor.R, noise, scale)
-        reduced, root = _restricted(be, factor, penalty, span)
-        system = _assess(be, reduced, root, squares, penalty, span.dependent, None)
+        span = row_space(be, factor.R, noise, scale, penalty)
+        reduced, root = _within(be, factor, penalty, span)
+        system = _assess(be, reduced, root, squares, penalty, span.dependent, stored)
         return system._replace(rank=be.xp.sum(be.cast(span.kept), axis=-1, keepdims=True))
 
     def of_full_rank(factor: Factor) -> System:
-        reduced, root = _restricted(be, factor, penalty, None)
+        reduced, root = _with_ridge(be, factor, penalty)
         none = be.full(squares.shape, False, be.xp.bool)
         return _assess(be, reduced, root, squares, penalty, none, stored)
 
@@ -108,27 +126,26 @@ def from_factor(be: Backend, factor: Factor, penalty: Array, scale: Array, store
     return system._replace(error=ROUNDING * eps(be) * system.condition)
 
 
-def _restricted(
-    be: Backend, factor: Factor, penalty: Array, span: rank.Span | None
-) -> tuple[Factor, Array]:
-    """The factor with the ridge's rows added, for coefficients within ``span``, and its root."""
-    xp, (centre, R, qy, rest) = be.xp, factor
-    q, k = qy.shape[-2:]
+def _with_ridge(be: Backend, factor: Factor, penalty: Array) -> tuple[Factor, Array]:
+    """The factor with the ridge's rows added, and its root."""
+    xp, (centre, R, qy, rest), n = be.xp, factor, factor.R.shape[-1]
+    rows = xp.concat([R, be.diagonal(xp.sqrt(_as_row(be, penalty, R[..., :1, :])))], axis=-2)
+    triangle = be.qr_upper(xp.concat([rows, padded(be, qy, 2 * n)], axis=-1))
+    R, qy = triangle[..., :n, :n], triangle[..., :n, n:]
+    rest = xp.sqrt(rest * rest + be.squares(triangle[..., n:, n:]))
+    return Factor(centre, R, qy, rest), be.invert_upper(R)
+
+
+def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Factor, Array]:
+    """The same for coefficients within a span."""
+    xp, (centre, R, qy, rest), (q, n) = be.xp, factor, factor.R.shape[-2:]
     ridge = xp.sqrt(_as_row(be, penalty, R[..., :1, :]))
-    if span is None:
-        left, right = xp.concat([R, be.diagonal(ridge)], axis=-2), qy
-    else:
-        # Unit rows stand in for the unused columns of the basis, so that no shape depends on rank.
-        unused = be.diagonal(be.cast(~span.kept))
-        left = xp.concat([R @ span.basis, ridge.mT * span.basis, unused], axis=-2)
-        right = xp.concat([qy, R], axis=-1) if q == R.shape[-1] else qy
-    triangle = be.qr_upper(xp.concat([left, padded(be, right, left.shape[-2])], axis=-1))
-    top, root = triangle[..., :q, :], be.invert_upper(triangle[..., :q, :q])
-    rest = xp.sqrt(rest * rest + be.squares(triangle[..., q:, q : q + k]))
-    if span is None:
-        return Factor(centre, top[..., :q], top[..., q:], rest), root
-    R = top[..., q + k :] if q == R.shape[-1] else R
-    return Factor(centre, R, top[..., q : q + k], rest), span.basis @ root
+    Q, triangle = xp.linalg.qr(span.rows(be, R, ridge))
+    of_data, of_ridge = Q[..., :q, :].mT, Q[..., q : q + n, :].mT
+    loads = of_data @ qy
+    rest = xp.sqrt(rest * rest + be.squares(padded(be, qy, Q.shape[-2]) - Q @ loads))
+    turned = Factor(centre, of_data @ R + of_ridge * ridge, loads, rest)
+    return turned, span.basis @ be.invert_upper(triangle)
 
 
 def _as_row(be: Backend, penalty: Array, like: Array) -> Array:
@@ -149,13 +166,22 @@ def _assess(
     norms = xp.sqrt(squares + penalty)
     stretch = spectral_norm(be, root.mT, norms)
     condition = stretch * spectral_norm(be, factor.R, 1 / (norms + tiny(be)))
-    error = xp.zeros_like(stretch)
-    if stored is not None:
-        noise = rank.noise(be, factor.centre, squares, stored)
-        blur = (noise * noise) @ be.squares(root.mT).mT
-        error = xp.where(blur < 0.25, error, math.inf)
+    noise = rank.noise(be, factor.centre, squares, stored)
+    error = xp.where(rank.blur(be, noise, root) < 0.25, xp.zeros_like(stretch), math.inf)
     count = xp.sum(be.cast(~dependent), axis=-1, keepdims=True)
-    return System(factor, root, squares, norms, stretch, condition, error, count, dependent)
+    return System(
+        factor=factor,
+        root=root,
+        squares=squares,
+        norms=norms,
+        stretch=stretch,
+        condition=condition,
+        error=error,
+        rank=count,
+        dependent=dependent,
+        y_norm=xp.sqrt(be.squares(factor.qy) + factor.rest**2),
+        cancellation=xp.zeros_like(stretch),
+    )
 
 
 def spectral_norm(be: Backend, a: Array, scale: Array) -> Array:

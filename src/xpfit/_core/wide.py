@@ -12,7 +12,7 @@ import numpy as np
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core.answer import Answer, by_columns
-from xpfit._core.precision import ROUNDING, eps, targets, tiny
+from xpfit._core.precision import ROUNDING, eps, rounding, targets, tiny
 from xpfit._core.system import spectral_norm
 from xpfit._data.prepare import whole
 from xpfit._data.rows import Rows, Source, add
@@ -63,6 +63,7 @@ class _Centring(NamedTuple):
 class _Inverse(NamedTuple):
     root: Array
     condition: Array  # at a unit diagonal
+    stretch: Array  # likewise, the norm of the root
     norm: Array
 
     def times(self, v: Array) -> Array:
@@ -97,22 +98,34 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
         both = be.map(of_block, (columns,), size)
         return both[..., :-1], both[..., -1:]
 
+    def fitted(coef: Array) -> Array:
+        return summed(lambda Z, _, part: (be.cross(Z, part),), coef)[0]
+
     def refined(solution: tuple[Array, Array]) -> tuple[Array, Array]:
         coef, a = solution
-        (fitted,) = summed(lambda Z, _, part: (be.cross(Z, part),), coef)
-        step = inverse.times(y.mT - fitted - ridge * a)
+        step = inverse.times(y.mT - fitted(coef) - ridge * a)
         return coef + combined(step)[0], a + step
+
+    def with_rounding(squares: Array) -> Array:
+        """The sum of squares once the solution has been rounded to the data's dtype."""
+        moved = rounding(be, coef, stored)
+        level = rounding(be, constant, stored) + mean.mT @ moved
+        return squares + be.squares(fitted(moved)) + weight * level**2
 
     products = be.symmetric(summed(lambda Z, _: be.panels(Z)))
     inverse, (y, y_mean) = _inverse(be, products, roots, ridge, intercept), centred(be, rows.y.mT)
     a, aims = inverse.times(y.mT), targets(be, stored)
     (coef, mean), error = combined(a), ROUNDING * eps(be) * inverse.condition**2
     coef, a = be.branch(error > aims.solution, refined, (coef, a))
+    constant = y_mean.mT - mean.mT @ coef
+    squares = ridge * (ridge * be.squares(a) + be.squares(coef))
+    if stored != be.wide:  # where the terms cancel, their rounding exceeds that of y
+        squares = be.branch(inverse.stretch > 4, with_rounding, squares)
     rank = xp.sum(be.cast(weights > 0), axis=-2, keepdims=True) - int(intercept)
     answer = Answer(
         coef=coef,
-        intercept=y_mean.mT - mean.mT @ coef,
-        loss=ridge * (ridge * be.squares(a) + be.squares(coef)) / (2 * weight),
+        intercept=constant,
+        loss=squares / (2 * weight),
         rank=rank,
         condition=xp.full_like(rank, math.inf),
         dependent=be.full((*stack, 1, n), True, xp.bool),
@@ -120,7 +133,9 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
         root=None,
     )
     noise = 2 * eps(be, stored) * xp.sqrt(weight * be.squares(mean) / m)
-    settled = (error <= aims.factor) & (noise * inverse.norm < 0.5) & xp.isfinite(answer.intercept)
+    # A plain residual is off by about eps in each row, which the correction stretches.
+    accurate = (error <= aims.factor) & (16 * eps(be) * inverse.stretch <= aims.promise)
+    settled = accurate & (noise * inverse.norm < 0.5) & xp.isfinite(constant)
     return answer, ~settled
 
 
@@ -135,6 +150,7 @@ def _inverse(be: Backend, K: Array, roots: Array, ridge: Array, intercept: bool)
         K = K + (lift * unit).mT * unit
     R, norms = be.cholesky(K), xp.sqrt(be.diagonal_of(K))
     root = be.invert_upper(R)
-    condition = spectral_norm(be, R, 1 / norms) * spectral_norm(be, root.mT, norms)
+    stretch = spectral_norm(be, root.mT, norms)
     in_range = xp.min(norms, axis=-1, keepdims=True) > tiny(be) ** 0.25
-    return _Inverse(root, xp.where(in_range, condition, math.inf), spectral_norm(be, root, None))
+    condition = xp.where(in_range, spectral_norm(be, R, 1 / norms) * stretch, math.inf)
+    return _Inverse(root, condition, stretch, spectral_norm(be, root, None))

@@ -84,4 +84,6 @@ def moved(x: Array, target: Array, dtype: Any) -> Array:
         own.library == be.library and (own.place(x) == be.place(target) or not own.readable(x))
     ):
         return be.cast(x, dtype)
+    if own.library == be.library:
+        return be.to_device(x, dtype)
     return be.from_numpy(own.to_numpy(x), dtype)

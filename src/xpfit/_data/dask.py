@@ -24,6 +24,11 @@ class DaskSource(Source):
     def in_memory(self) -> bool:
         return False
 
+    def gathered(self) -> Rows:
+        X, y, weights = dask.compute(*self.rows[1:4])
+        _check_chunks(X, y, weights)
+        return Rows(NUMPY, X, y, weights)
+
     def reduce(self, kernel: Kernel, merge: Kernel, *args: Any) -> Any:
         _, X, y, weights, units = self.rows
         # Unoptimised, the three arrays share the tasks that they have in common.
@@ -44,6 +49,12 @@ class DaskSource(Source):
 
 
 def _on_chunk(kernel: Kernel, units: Any, args: Any, X: Array, y: Array, weights: Array) -> Any:
+    _check_chunks(X, y, weights)
+    with NUMPY.scope():
+        return kernel(Rows(NUMPY, X, y, weights, units), *args) if len(X) else None
+
+
+def _check_chunks(X: Array, y: Array, weights: Array) -> None:
     for name, chunk in (("X", X), ("y", y), ("weights", weights)):
         if chunk is not None and type(chunk) not in (np.ndarray, np.memmap):
             raise TypeError(f"{name} has chunks of {type(chunk).__name__}; they must be ndarrays")
@@ -52,8 +63,6 @@ def _on_chunk(kernel: Kernel, units: Any, args: Any, X: Array, y: Array, weights
                 f"a chunk of X has {len(X)} rows but that of {name} has {len(chunk)}; "
                 "call compute_chunk_sizes() on both"
             )
-    with NUMPY.scope():
-        return kernel(Rows(NUMPY, X, y, weights, units), *args) if len(X) else None
 
 
 def _together(merge: Kernel, *results: Any) -> Any:

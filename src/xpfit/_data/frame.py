@@ -1,5 +1,6 @@
 """pandas, Polars and Arrow, through narwhals."""
 
+import collections
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -36,11 +37,10 @@ def is_frame(value: object) -> bool:
 
 
 def names(value: object) -> tuple[str, ...] | None:
-    if not is_frame(value):
-        return None
+    """Those of any table's columns, such as Dask's, or that of a column."""
     if hasattr(value, "columns"):
         return tuple(map(str, getattr(value, "column_names", None) or value.columns))
-    name = getattr(value, "name", None)
+    name = getattr(value, "name", None) if is_frame(value) else None
     return None if name in (None, "") else (str(name),)
 
 
@@ -97,16 +97,51 @@ def select(value: Any, wanted: Sequence[str], name: str = "X") -> Any:
     present = names(value)
     if present is None or not hasattr(value, "columns") or present == tuple(wanted):
         return value
-    if missing := [column for column in wanted if column not in present]:
+    places = places_of(wanted, present, name)
+    if not is_frame(value):
+        return value[[value.columns[place] for place in places]]
+    if hasattr(value, "iloc"):  # narwhals would refuse repeated names among the other columns
+        return value.iloc[:, places]
+    return wrap(value, name)[:, places].to_native()
+
+
+def select_entries(value: Any, wanted: Sequence[str] | None, name: str) -> Any:
+    """The same for a pandas object whose index names the columns, as that of one row does."""
+    if not (wanted and is_frame(value) and hasattr(value, "iloc")):
+        return value
+    present = tuple(map(str, value.index))
+    if value.index.dtype.kind in "iu" and not set(wanted) <= set(present):  # only positions
+        return value
+    return value.iloc[places_of(wanted, present, name)].to_numpy()
+
+
+def select_rows(value: Any, wanted: Sequence[str] | None) -> Any:
+    """A table or a single row with the columns that a fit used, in the fit's order."""
+    if not wanted or hasattr(value, "columns"):
+        return select(value, wanted) if wanted else value
+    if len(wanted) == 1 and hasattr(value, "iloc"):  # as a rule, this is the one column itself
+        is_row = value.index.dtype.kind == "O" and wanted[0] in value.index
+        if not is_row or names(value) == tuple(wanted):
+            return value
+    return select_entries(value, wanted, "X")
+
+
+def places_of(wanted: Sequence[str], present: Sequence[str], name: str) -> list[int]:
+    if tuple(wanted) == tuple(present):
+        return list(range(len(wanted)))
+    places, counts = {column: j for j, column in enumerate(present)}, collections.Counter(present)
+    if missing := [column for column in wanted if column not in places]:
         raise ValueError(
             f"{name} lacks the columns {missing} that the fit used; it has {list(present)}"
         )
-    return wrap(value, name)[:, [present.index(column) for column in wanted]].to_native()
+    if repeated := [column for column in wanted if counts[column] > 1]:
+        raise ValueError(f"{name} has several columns named {repeated[0]!r}")
+    return [places[column] for column in wanted]
 
 
 def like(original: Any, values: Array, columns: Sequence[str] | None) -> Any:
     """``values`` as a table of the same library and index as ``original``, if that is one."""
-    if columns is None or values.ndim != 2:
+    if columns is None or values.ndim != 2 or not is_frame(original):
         return values
     import narwhals as nw
 
@@ -118,7 +153,7 @@ def like(original: Any, values: Array, columns: Sequence[str] | None) -> Any:
 
 def check_indexes(X: Any, other: Any, name: str, first: str = "X") -> None:
     """Refuse pandas objects whose rows do not line up, since they are paired by position."""
-    labelled = hasattr(X, "iloc") and hasattr(other, "iloc")
+    labelled = hasattr(X, "iloc") and hasattr(other, "iloc") and is_frame(X) and is_frame(other)
     if labelled and len(X) == len(other) and not X.index.equals(other.index):
         raise ValueError(
             f"the indexes of {first} and {name} disagree; align them with .loc, "

@@ -22,21 +22,23 @@ class HostSource(Source):
     def in_memory(self) -> bool:
         return False
 
+    def stack_size(self) -> int:
+        return max(1, _PART_BYTES // (8 * math.prod(self.shape[1:])))
+
+    def gathered(self) -> Rows:
+        return self._sent(0, self.shape[-2])
+
     def reduce(self, kernel: Kernel, merge: Kernel, *args: Any) -> Any:
-        be, (*stack, m, n) = self.backend, self.shape
+        *stack, m, n = self.shape
         size = max(_PART_BYTES // (8 * n * math.prod(stack)), 2 * n)
+        parts = (self._sent(start, min(start + size, m)) for start in range(0, m, size))
+        results = (kernel(part, *args) for part in parts)
+        return functools.reduce(functools.partial(merge, self.backend), results)
 
-        def part(start: int) -> Any:
-            return kernel(sent(self.rows, start, min(start + size, m)), *args)
-
-        return functools.reduce(functools.partial(merge, be), map(part, range(0, m, size)))
-
-
-def sent(rows: Rows, start: int, stop: int) -> Rows:
-    """Some host rows, on the device of their backend."""
-    be, blocks = rows.backend, NUMPY.rows(rows[1:4], start, stop)
-    X, y, weights = (None if x is None else be.from_numpy(_floats(x)) for x in blocks)
-    return Rows(be, X, y, weights, rows.units)
+    def _sent(self, start: int, stop: int) -> Rows:
+        be, blocks = self.backend, NUMPY.rows(self.rows[1:4], start, stop)
+        X, y, weights = (None if x is None else be.from_numpy(_floats(x)) for x in blocks)
+        return Rows(be, X, y, weights, self.rows.units)
 
 
 def _floats(x: Array) -> Array:

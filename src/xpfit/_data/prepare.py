@@ -14,10 +14,13 @@ from xpfit._data.array import as_array, backend_for, check_together
 from xpfit._data.host import HostSource
 from xpfit._data.rows import Labels, Rows, Source
 
+_NOT_WORTH_ASKING = 1 << 26  # bytes: a job this small is over before the system has answered
+
 
 def prepare(X: Any, y: Any, weights: Any = None, device: Any = None) -> Source:
     """The caller's arrays as a source. Their values are checked later, by the pass itself."""
     columns, targets = frame.names(X), frame.names(y)
+    frame.check_indexes(y, weights, "weights", "y")
     if frame.is_frame(X):
         frame.check_indexes(X, y, "y")
         frame.check_indexes(X, weights, "weights")
@@ -95,6 +98,14 @@ def _sent(source: Source, device: Any) -> Source:
     return HostSource(source.rows._replace(backend=be), dtype, source.labels)
 
 
+def gathered_if_wide(source: Source) -> Source:
+    """Wide rows are smaller than their n×n summary, so they are better brought to one place."""
+    if type(source) is Source or not source.shape[-2] < source.shape[-1]:
+        return source
+    check_room(source, 2 * 8 * math.prod(source.shape), "gathering these wide rows")
+    return Source(source.gathered(), source.dtype, source.labels)
+
+
 def whole(source: Source, purpose: str) -> Rows:
     """The rows as one array each, for work that cannot be done in parts."""
     if type(source) is not Source:
@@ -115,6 +126,12 @@ def concrete(source: Source, purpose: str) -> Source:
     if not all(map(source.backend.readable, source.rows[1:4])):
         raise TypeError(f"{purpose} cannot be traced by jit, vmap or grad")
     return detached(source)
+
+
+def single(source: Source, purpose: str) -> Source:
+    if len(source.shape) > 2:
+        raise ValueError(f"{purpose} takes one problem, not a stack")
+    return source
 
 
 def number(value: Any, name: str, source: Source, *, positive: bool = False) -> Any:
@@ -143,14 +160,19 @@ def memory_needed(source: Source, square: bool = False) -> int:
     return 8 * 8 * math.prod(stack) * side * side  # eight square matrices of float64
 
 
-def check_memory(source: Source, *, square: bool = False, copies: int = 1) -> None:
+def check_memory(source: Source, *, square: bool = False) -> None:
     """Refuse a Gram matrix that will not fit. It is n×n if ``square``, even for wide data."""
-    check_room(source, memory_needed(source, square) * copies, "solving with its Gram matrix")
+    check_room(source, memory_needed(source, square), "solving with its Gram matrix")
+
+
+def has_room(be: Backend, needed: int) -> bool:
+    return needed <= _NOT_WORTH_ASKING or needed <= be.free_memory()
 
 
 def check_room(source: Source, needed: int, work: str) -> None:
-    if needed > 1 << 28 and needed > (present := source.backend.free_memory()):
+    if not has_room(source.backend, needed):
         raise ValueError(
-            f"X has shape {source.shape}: {work} needs {needed / 1e9:,.1f} GB of memory, but there "
-            f"are {present / 1e9:,.1f} GB. gradient_descent on rows in memory needs next to none"
+            f"X has shape {source.shape}: {work} needs {needed / 1e9:,.1f} GB of memory, but "
+            f"{source.backend.free_memory() / 1e9:,.1f} GB are free. gradient_descent on rows in "
+            "memory needs next to none"
         )

@@ -81,6 +81,15 @@ class Labels(NamedTuple):
     targets: tuple[str, ...] | None = None
     several_targets: bool = False  # y had an axis for them
 
+    def check_same(self, other: "Labels", whose: str) -> None:
+        """Refuse other names, or another order. One target may go by any name."""
+        pairs = {"columns": (self.columns, other.columns)}
+        if len(self.targets or ()) > 1:
+            pairs["targets"] = (self.targets, other.targets)
+        for what, (ours, theirs) in pairs.items():
+            if ours and theirs and ours != theirs:
+                raise ValueError(f"the {what} {theirs} are not {whose}, {ours}")
+
 
 @dataclass
 class Source:
@@ -112,10 +121,23 @@ class Source:
         """Whether another pass over the rows costs next to nothing."""
         return math.prod(self.shape) <= 4096 and self.in_memory
 
+    @property
+    def graph_dropped(self) -> bool:
+        """Whether the rows had a graph of derivatives, which has not been kept."""
+        return False
+
     def own_threads(self, widest: float = math.inf) -> AbstractContextManager[Any]:
         """A scope that keeps the cores for passes over the rows, up to so many columns."""
         ours = self.in_memory and self.shape[-1] <= widest
         return self.backend.own_threads(self.shape) if ours else nullcontext()
+
+    def stack_size(self) -> int:
+        """The stacked problems to solve at a time."""
+        return self.backend.stack_size(self.shape)
+
+    def gathered(self) -> Rows:
+        """All the rows, in the memory in which they are computed on."""
+        return self.rows
 
     def count(self) -> int:
         """The number of rows. Dask may have to compute it."""

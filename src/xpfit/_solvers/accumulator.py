@@ -55,6 +55,7 @@ class Accumulator(Reduced):
     def __init__(self) -> None:
         self.rows = 0
         self._weighted = False
+        self._had_graph = False
         self._kind: _Kind | None = None
         self._levels: list[tuple[int, Factor | None]] = []
         self._waiting: list[tuple[Array, Array, Array]] = []
@@ -64,7 +65,8 @@ class Accumulator(Reduced):
         labels = self._kind.labels if self._kind else Labels()
         X = frame.select(X, labels.columns) if labels.columns else X
         y = frame.select(y, labels.targets, "y") if labels.targets else y
-        source = concrete(prepare(X, y, weights), "an Accumulator")
+        given = prepare(X, y, weights)
+        source = concrete(given, "an Accumulator")
         be, n = source.backend, source.shape[-1]
         if len(source.shape) > 2:
             raise ValueError(f"a batch must have shape (m, n), not {source.shape}")
@@ -80,6 +82,7 @@ class Accumulator(Reduced):
                 self._push(be, _compressed(source))
         self._kind, self.rows = kind, self.rows + source.count()
         self._weighted |= weights is not None
+        self._had_graph |= any(map(be.has_graph, given.rows[1:4]))
         return self
 
     def merge(self, other: "Accumulator") -> Self:
@@ -93,6 +96,7 @@ class Accumulator(Reduced):
                 self._push(be, other._total())
             self._kind, self.rows = kind, self.rows + other.rows
             self._weighted |= other._weighted
+            self._had_graph |= other._had_graph
         return self
 
     def solve(self, ridge: Any = 0.0, intercept: bool = True) -> Fit:
@@ -144,6 +148,7 @@ class Accumulator(Reduced):
             self._kind.labels,
             factor,
             None if self._weighted else self.rows,
+            self._had_graph,
         )
 
     def _agreed(self, new: _Kind) -> _Kind:
@@ -157,9 +162,12 @@ class Accumulator(Reduced):
                     f"the batch does not match the accumulator in its {what}: "
                     f"{getattr(new, what)} against {getattr(old, what)}"
                 )
-        if old.labels.columns and new.labels.columns not in (None, old.labels.columns):
-            raise ValueError(f"the columns {new.labels.columns} are not {old.labels.columns}")
-        return old
+        old.labels.check_same(new.labels, "the accumulator's")
+        columns, targets = (
+            old.labels.columns or new.labels.columns,
+            old.labels.targets or new.labels.targets,
+        )
+        return old._replace(labels=old.labels._replace(columns=columns, targets=targets))
 
     def _wait(self, source: Source, kind: _Kind) -> None:
         """Keep a copy of a short batch, since factoring costs n³ however few the rows."""
@@ -196,6 +204,7 @@ def continuing(source: Source, factor: Factor) -> Accumulator:
     """An accumulator that starts from the factor which a fit of ``source`` left behind."""
     rows = Accumulator()
     rows._begin(factor, _name(source.backend, source.dtype), source.labels, source.count())
+    rows._had_graph = any(map(source.backend.has_graph, source.rows[1:4]))
     return rows
 
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from xpfit._backends import NUMPY, SPARSE, Array, Backend, compiled
 from xpfit._core import scores
+from xpfit._core.derivative import no_derivative
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.flaws import check_finite, check_values, refuse
@@ -57,6 +58,7 @@ class Fit:
     cv_error: Array = dataclasses.field(default=None, repr=False)
     labels: Labels = dataclasses.field(default=Labels(), repr=False)
     has_intercept: bool = dataclasses.field(default=True, repr=False)
+    graph_dropped: bool = dataclasses.field(default=False, repr=False)  # by an Accumulator
 
     @property
     def columns(self) -> tuple[str, ...] | None:
@@ -83,6 +85,7 @@ class Fit:
             check_values(
                 Source(Rows(be, X, None), dtype, Labels(self.columns or frame.names(given)))
             )
+        out = self._guarded(be, out)
         if one_row:
             return out[..., 0, :] if several else out[..., 0]
         return out
@@ -95,7 +98,7 @@ class Fit:
             r2 = scores.r2_of_model(source, coef, intercept)
             if not isinstance(self.status, Status) or self.status < Status.DIVERGED:
                 check_finite(source, (r2,))
-        return per_target(be, r2, source.dtype, source.labels.several_targets)
+        return self._guarded(be, per_target(be, r2, source.dtype, source.labels.several_targets))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, exactly and without its training rows, for `load` to read."""
@@ -103,11 +106,25 @@ class Fit:
 
         save(self, path)
 
+    def _guarded(self, be: Backend, result: Array) -> Array:
+        """A derivative through the new rows alone would be half of the true one."""
+        if not self.graph_dropped:
+            return result
+        return be.with_derivative((result,), no_derivative, (), (result,))[0]
+
+
+def check_fit(fit: Any, purpose: str) -> None:
+    if not isinstance(fit, Fit):
+        raise TypeError(
+            f"{purpose} takes a Fit first, not a {type(fit).__name__}; write "
+            f"{purpose}(xpfit.normal_equation(X, y), X, y)"
+        )
+
 
 def design_for(fit: Fit, X: Any) -> tuple[Array, bool]:
     """``X`` as rows of the fit's columns, and whether it was a single row."""
     n = fit.coef.shape[-1 - fit.labels.several_targets]
-    X = as_array(frame.select(X, fit.columns) if fit.columns else X, "X", fit.coef)
+    X = as_array(frame.select_rows(X, fit.columns), "X", fit.coef)
     one_row = X.ndim == 0 or (X.ndim == 1 and n > 1)
     given = tuple(X.shape)
     if X.ndim < 2:
@@ -131,6 +148,33 @@ def source_for(fit: Fit, X: Any, y: Any, weights: Any) -> Source:
     return dataclasses.replace(source, labels=source.labels._replace(columns=columns))
 
 
+def in_order_of(fit: Fit, labels: Labels) -> tuple[Array, Array]:
+    """The coefficients and intercept, matched by name to other columns and targets."""
+    be, coef, intercept, several = (
+        backend_for(fit.coef),
+        fit.coef,
+        fit.intercept,
+        labels.several_targets,
+    )
+    if fit.columns and labels.columns:
+        places = be.from_numpy(np.array(frame.places_of(labels.columns, fit.columns, "start")))
+        coef = be.xp.take(coef, places, axis=0)
+    if several and fit.labels.several_targets and fit.labels.targets and labels.targets:
+        places = be.from_numpy(
+            np.array(frame.places_of(labels.targets, fit.labels.targets, "start"))
+        )
+        coef, intercept = be.xp.take(coef, places, axis=-1), be.xp.take(intercept, places, axis=-1)
+    return coef, intercept
+
+
+def check_same_columns(fit: Fit, source: Source) -> None:
+    """For rows that cannot be put in the fit's order."""
+    n, k = fit.coef.shape[-2:] if fit.labels.several_targets else (fit.coef.shape[-1], 1)
+    if (n, k) != (shape := (source.shape[-1], source.rows.y.shape[-1])):
+        raise ValueError(f"the fit has {n} columns and {k} targets, but the rows have {shape}")
+    fit.labels.check_same(source.labels, "the fit's")
+
+
 def matrices(fit: Fit, source: Source) -> tuple[Array, Array]:
     """The coefficients as (..., n, k) and the intercept as (..., 1, k), beside the source."""
     X, wide = source.rows.X, source.backend.wide
@@ -150,7 +194,7 @@ def _affine(be: Backend, X: Array, coef: Array, intercept: Array, several: bool)
     return (X @ coef[..., None])[..., 0] + intercept[..., None]
 
 
-_STATIC = ("labels", "has_intercept")
+_STATIC = ("labels", "has_intercept", "graph_dropped")
 FIELDS = tuple(field.name for field in dataclasses.fields(Fit) if field.name not in _STATIC)
 
 
@@ -205,4 +249,6 @@ def record(source: Source, intercept: bool, /, **fields: Any) -> Fit:
         for name, kind in (("status", Status), ("rank", int), ("epochs", int)):
             if name in fields:
                 fields[name] = kind(int(fields[name]))
-    return Fit(**fields, labels=source.labels, has_intercept=intercept)
+    return Fit(
+        **fields, labels=source.labels, has_intercept=intercept, graph_dropped=source.graph_dropped
+    )

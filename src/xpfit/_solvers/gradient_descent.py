@@ -6,14 +6,17 @@ from typing import Any
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import epochs as update
-from xpfit._core.derivative import no_derivative
+from xpfit._core.derivative import without_derivative
 from xpfit._core.descent import OnFactor, Plan, Problem, pose, steepest_curvature
 from xpfit._core.epochs import State
+from xpfit._core.flatness import explored
+from xpfit._core.outcome import Outcome, conclude, loss_and_status
 from xpfit._core.precision import targets
 from xpfit._data.prepare import check_memory, detached, number
 from xpfit._data.rows import Source
 from xpfit._errors import ConvergenceWarning, DivergenceError, RankWarning, Status, listed, warn
-from xpfit._solvers.fit import Fit, outward, record, with_ridge_status, worst
+from xpfit._solvers.dependence import dependence, flagged_columns
+from xpfit._solvers.fit import Fit, in_order_of, outward, record, with_ridge_status, worst
 from xpfit._solvers.inputs import parameters, source_of
 
 _BLOCK = 512  # epochs between two looks from Python
@@ -42,6 +45,7 @@ def gradient_descent(
     [7.1925 1.6959 0.4028] [0.9942]
 
     X, y, ``weights``, ``ridge``, ``intercept`` and ``device`` are as in `normal_equation`.
+    So are the solution and the `RankWarning` for dependent columns, once descent has converged.
 
     Parameters
     ----------
@@ -86,19 +90,20 @@ def gradient_descent(
         problem = pose(detached(source), be.detach(ridge), epochs, plan)
         if not be.readable(be.detach(ridge)):
             problem = problem._replace(status=with_ridge_status(be, problem.status, ridge))
+        # The searches for flat directions must go further than descent itself does.
+        problem, unfinished = explored(be, problem, plan, 2.0 * epochs)
         state, history = _descend(be, problem, plan, epochs, progress)
-        fields = _fields(be, problem, plan, state) | {"history": history}
-        outcome = worst(source, fields["status"])
-        if outcome == Status.DIVERGED:
+        outcome = conclude(be, problem, plan, state, unfinished, 2.0 * epochs)
+        fields = _fields(be, problem, plan, state, outcome) | {"history": history}
+        status = worst(source, fields["status"])
+        if status == Status.DIVERGED:
             raise _divergence(be, problem, plan, history)
-    if outcome == Status.NOT_CONVERGED:
-        warn(_shortfall(be, problem, plan, epochs), ConvergenceWarning)
-    if outcome == Status.RANK_DEFICIENT:
-        warn(_faint_columns(source, problem), RankWarning)
-    inputs = (*source.rows[1:4], ridge, learning_rate, *(start or ()))
-    names = ("coef", "intercept", "loss", "history")
-    guarded = be.with_derivative(tuple(map(fields.get, names)), no_derivative, (), inputs)
-    fields |= zip(names, guarded, strict=True)
+    if status == Status.NOT_CONVERGED:
+        warn(_shortfall(be, plan, outcome, epochs), ConvergenceWarning)
+    if status is not None and (cause := _deficiency(source, problem, plan)):
+        warn(cause, RankWarning)
+    results = {name: fields[name] for name in ("coef", "intercept", "loss", "history")}
+    fields |= without_derivative(source, results, ridge, learning_rate, *(start or ()))
     return record(source, plan.intercept, ridge=ridge, **fields)
 
 
@@ -125,8 +130,11 @@ def _descend(
 
 
 @compiled
-def _fields(be: Backend, problem: Problem, plan: Plan, state: State) -> dict[str, Array]:
-    fields = outward(be, update.outcome(be, problem, plan, state), plan.dtype, plan.several_targets)
+def _fields(
+    be: Backend, problem: Problem, plan: Plan, state: State, outcome: Outcome
+) -> dict[str, Array]:
+    solution = (*outcome[:2], *loss_and_status(be, problem, plan, state, outcome))
+    fields = outward(be, solution, plan.dtype, plan.several_targets)
     return fields | {"epochs": state.epochs[..., 0, 0]}
 
 
@@ -146,7 +154,7 @@ def _start(source: Source, start: Any, epochs: int, intercept: bool) -> tuple[Ar
         zeros = (be.full((*source.shape[:-2], rows, k), 0.0) for rows in (n, 1))
         return None if epochs else (next(zeros), next(zeros))
     if isinstance(start, Fit):
-        start = (start.coef, start.intercept)
+        start = in_order_of(start, source.labels)
     pair = isinstance(start, tuple) and len(start) == 2 and not isinstance(start[0], int | float)
     coef, level = start if pair else (start, 0.0)
     coef, level = parameters(source, coef, level, "start's ")
@@ -162,8 +170,8 @@ def _divergence(be: Backend, problem: Problem, plan: Plan, history: Array) -> Di
     return DivergenceError(message, limit, history)
 
 
-def _shortfall(be: Backend, problem: Problem, plan: Plan, epochs: int) -> str:
-    if be.any(problem.blurred):
+def _shortfall(be: Backend, plan: Plan, outcome: Outcome, epochs: int) -> str:
+    if be.any(outcome.blurred):
         return "the columns are too ill-conditioned for gradient descent; use normal_equation"
     return (
         f"gradient descent did not come within tol={float(plan.tol):g} of the optimum in "
@@ -171,10 +179,13 @@ def _shortfall(be: Backend, problem: Problem, plan: Plan, epochs: int) -> str:
     )
 
 
-def _faint_columns(source: Source, problem: Problem) -> str:
-    faint = source.backend.to_numpy(problem.frame.faint).reshape(-1, source.shape[-1]).any(axis=0)
-    names = source.labels.columns or range(len(faint))
-    columns = listed([names[j] for j in faint.nonzero()[0]])
-    return (
-        f"columns that vary no more than their rounding in {source.dtype} get no weight: {columns}"
-    )
+def _deficiency(source: Source, problem: Problem, plan: Plan) -> str | None:
+    be = source.backend
+    if be.any(problem.frame.faint):
+        columns = listed(flagged_columns(source, problem.frame.faint)[1])
+        cause = f"vary no more than their rounding in {source.dtype}"
+        return f"columns that {cause} get no weight: {columns}"
+    if plan.tol is None or not be.any(problem.dependent):
+        return None
+    cause = dependence(source, problem.dependent, plan.intercept)
+    return f"X is rank deficient: {cause}. The optimum is the fit of least norm"

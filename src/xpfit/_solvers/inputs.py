@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 
 from xpfit._backends import Array
+from xpfit._data import frame
 from xpfit._data.array import as_array, check_together
 from xpfit._data.host import HostSource
-from xpfit._data.prepare import prepare
+from xpfit._data.prepare import gathered_if_wide, prepare
 from xpfit._data.rows import Source
 
 
@@ -19,7 +20,8 @@ class Reduced(abc.ABC):
 
 def source_of(X: Any, y: Any, weights: Any = None, device: Any = None) -> Source:
     if not isinstance(X, Reduced):
-        return prepare(X, y, weights, device)
+        source = prepare(X, y, weights, device)
+        return source if len(source.shape) > 2 else gathered_if_wide(source)
     if y is not None or weights is not None or device is not None:
         raise TypeError("an Accumulator stands for X, y and weights, so none of them can be given")
     return X._source()
@@ -42,6 +44,10 @@ def parameters(source: Source, coef: Any, intercept: Any, owner: str = "") -> tu
             raise ValueError(f"{owner}{name} must be finite")
         return be.xp.reshape(be.xp.broadcast_to(x, shape), (*stack, rows, k))
 
+    if source.labels.targets and source.labels.several_targets:
+        coef = frame.select(coef, source.labels.targets, owner + "coef")
+        intercept = frame.select_entries(intercept, source.labels.targets, owner + "intercept")
+    coef = frame.select_entries(coef, source.labels.columns, owner + "coef")
     return (
         checked(coef, "coef", (*stack, n, *targets), n),
         checked(intercept, "intercept", (*stack, *targets), 1),

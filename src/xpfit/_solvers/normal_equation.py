@@ -1,18 +1,25 @@
 """The direct solver."""
 
+import math
 from dataclasses import replace
 from typing import Any
-
-import numpy as np
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core.answer import Answer, by_columns
 from xpfit._core.derivative import differentiable
 from xpfit._core.factor import Factor
 from xpfit._core.wide import by_rows
-from xpfit._data.prepare import check_memory, detached, number
+from xpfit._data.prepare import (
+    check_memory,
+    check_room,
+    detached,
+    gathered_if_wide,
+    memory_needed,
+    number,
+)
 from xpfit._data.rows import Rows, Source
-from xpfit._errors import RankWarning, Status, listed, warn
+from xpfit._errors import RankWarning, Status, warn
+from xpfit._solvers.dependence import dependence
 from xpfit._solvers.fit import Fit, outward, record, with_ridge_status, worst
 from xpfit._solvers.inputs import source_of
 
@@ -53,31 +60,42 @@ def normal_equation(
     return fit_and_factor(source_of(X, y, weights, device), ridge, bool(intercept))[0]
 
 
-def fit_and_factor(source: Source, ridge: Any, intercept: bool) -> tuple[Fit, Factor | None]:
+def fit_and_factor(
+    source: Source, ridge: Any, intercept: bool, reusable: bool = False
+) -> tuple[Fit, Factor | None]:
     """The fit, and for a single tall problem the factor that it came from, ridge included."""
     be, ridge = source.backend, number(ridge, "ridge", source)
-    check_memory(source)
     with be.scope():
-        answer = _solve(detached(source), be.detach(ridge), intercept)
+        answer = solve(detached(source), be.detach(ridge), intercept, reusable)
         if be.autodiff_name:
             answer = differentiable(source, answer, ridge, intercept)
         return as_fit(source, answer, ridge, intercept), answer.factor
 
 
-def _solve(source: Source, ridge: Any, intercept: bool) -> Answer:
-    be, (*stack, m, n) = source.backend, source.shape
-    if not stack or type(source) is not Source or (size := be.stack_size(source.shape)) >= stack[0]:
-        return (by_rows if source.wide else by_columns)(source, ridge, intercept)
+def solve(source: Source, ridge: Any, intercept: bool, reusable: bool = False) -> Answer:
+    if len(source.shape) > 2 and (size := source.stack_size()) < source.shape[0]:
+        return _in_pieces(source, size, ridge, intercept)
+    source = gathered_if_wide(source)
+    check_memory(source)
+    if source.wide:
+        return by_rows(source, ridge, intercept)
+    return by_columns(source, ridge, intercept, reusable)
 
-    # A few problems at a time stay in cache, and a hard one slows only its neighbours.
+
+def _in_pieces(source: Source, size: int, ridge: Any, intercept: bool) -> Answer:
+    """A few problems at a time stay in cache, and a hard one slows only its neighbours."""
+    be, (count, *_, m, n) = source.backend, source.shape
+    # Each problem leaves its root, in a piece and then in the whole, unless it is wide.
+    left = 2 * 8 * math.prod(source.shape[:-2]) * n * (n if m >= n else 1)
+    check_room(source, left + memory_needed(source) // count * size, "solving these problems")
+
     def solve_some(start: int) -> Answer:
-        some = slice(start, min(start + size, stack[0]))
+        some = slice(start, min(start + size, count))
         X, y, weights = (None if x is None else x[some, ...] for x in source.rows[1:4])
-        return _solve(replace(source, rows=Rows(be, X, y, weights)), ridge, intercept)._replace(
-            factor=None
-        )
+        piece = replace(source, rows=Rows(be, X, y, weights))
+        return solve(piece, ridge, intercept)._replace(factor=None)
 
-    answers = be.each(solve_some, range(0, stack[0], size), min(m, n))
+    answers = be.each(solve_some, range(0, count, size), min(m, n))
     return Answer(*(None if x[0] is None else be.xp.concat(x) for x in zip(*answers, strict=True)))
 
 
@@ -88,7 +106,7 @@ def as_fit(source: Source, answer: Answer, ridge: Any, intercept: bool) -> Fit:
         answer = answer._replace(status=with_ridge_status(be, answer.status, ridge))
     fields = _fields(be, answer, source.dtype, several)
     if worst(source, fields["status"]) == Status.RANK_DEFICIENT:
-        warn(_dependence(source, answer, intercept), RankWarning)
+        warn(_deficiency(source, answer, intercept), RankWarning)
     return record(source, intercept, ridge=ridge, **fields)
 
 
@@ -103,17 +121,7 @@ def _fields(be: Backend, answer: Answer, dtype: Any, several: bool) -> dict[str,
     }
 
 
-def _dependence(source: Source, answer: Answer, intercept: bool) -> str:
-    be, n, names = source.backend, source.shape[-1], source.labels.columns
-    ranks = be.to_numpy(answer.rank).reshape(-1)
-    problems = np.flatnonzero(ranks < n)
-    columns = np.flatnonzero(be.to_numpy(answer.dependent).reshape(-1, n)[problems[0]]).tolist()
-    if source.wide:
-        cause = "there are fewer rows than columns"
-    else:
-        named = listed([names[j] for j in columns] if names else columns)
-        alone = "is constant" if intercept else "is zero"
-        cause = f"column {named} {alone}" if len(columns) == 1 else f"columns {named} are dependent"
-    if len(source.shape) > 2:
-        cause += f" in problem {problems[0]} ({len(problems)} of {len(ranks)} are deficient)"
-    return f"X has rank {ranks[problems[0]]:.0f} of {n}: {cause}. The fit is the one of least norm"
+def _deficiency(source: Source, answer: Answer, intercept: bool) -> str:
+    n, ranks = source.shape[-1], source.backend.to_numpy(answer.rank).reshape(-1)
+    cause = dependence(source, answer.dependent & (answer.rank < n), intercept)
+    return f"X has rank {ranks[ranks < n][0]:.0f} of {n}: {cause}. The fit is the one of least norm"

@@ -1,5 +1,6 @@
 """J, its analytic gradient, and a check of the one against the other."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -81,7 +82,8 @@ def check_gradient(
     >>> check.ok, check.method
     (True, 'finite differences')
 
-    ``gradient`` is called like `xpfit.gradient`, which is the default. The comparison is made away
+    ``gradient`` is called like `xpfit.gradient`, which is the default; it may leave out ``weights``
+    and ``ridge`` if they are not given here. The comparison is made away
     from the optimum, where a wrong gradient would be zero too.
     """
     source = detached(prepare(X, y, weights))
@@ -90,7 +92,7 @@ def check_gradient(
     with be.scope():
         scales = _scales(source)
         point = _outward(source, *_parts(_away(source, 0) * scales))
-        claimed = gradient(X, y, *point, weights=weights, ridge=ridge)
+        claimed = gradient(X, y, *point, **_options_for(gradient, weights, ridge))
         theta, claimed = (
             xp.concat(parameters(source, *x)[::-1], axis=-2) for x in (point, claimed)
         )
@@ -111,6 +113,24 @@ def check_gradient(
     return GradientCheck(
         error, error < eps(be, source.dtype) ** 0.5, be.autodiff_name or "finite differences"
     )
+
+
+def _options_for(gradient: Callable[..., Any], weights: Any, ridge: Any) -> dict[str, Any]:
+    """Those that the function takes. It need not take one that is not in use."""
+    parameters, options = (
+        inspect.signature(gradient).parameters,
+        {"weights": weights, "ridge": ridge},
+    )
+    if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
+        return options
+    in_use = {
+        "weights": weights is not None,
+        "ridge": not (isinstance(ridge, int | float) and ridge == 0),
+    }
+    for name in options.keys() - parameters.keys():
+        if in_use[name]:
+            raise TypeError(f"with {name}=, write gradient(X, y, coef, intercept, {name})")
+    return {name: value for name, value in options.items() if name in parameters}
 
 
 def _parts(theta: Array) -> tuple[Array, Array]:

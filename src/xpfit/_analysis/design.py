@@ -1,0 +1,39 @@
+"""The whitened design, whose columns are orthonormal: a constant first, then X times the root."""
+
+from typing import NamedTuple
+
+from xpfit._backends import Array, Backend, compiled
+from xpfit._core.moments import Centre, centred
+from xpfit._data.rows import Rows
+
+
+class Design(NamedTuple):
+    centre: Centre
+    root: Array
+    intercept: float  # 1 or 0
+
+    def whiten(self, be: Backend, X: Array, ones: Array) -> Array:
+        """Rows of the whitened design, from rows that have been shifted and their ones."""
+        offset = self.centre.offset[..., : X.shape[-1]]
+        constant = ones * (self.intercept / be.xp.sqrt(self.centre.weight))
+        return be.xp.concat([constant, X @ self.root - ones * (offset @ self.root)], axis=-1)
+
+    def shifted(self, block: Rows) -> tuple[Array, Array, Array]:
+        """A block's weighted X, y and ones, about the shift."""
+        n, shift = block.X.shape[-1], self.centre.shift
+        return centred(block, shift[:, :n], shift[:, n:], block.backend.wide)
+
+    def level(self, coef: Array, intercept: Array) -> Array:
+        """A model's intercept for rows that have been shifted."""
+        n, shift = coef.shape[-2], self.centre.shift
+        return intercept + shift[:, :n] @ coef - shift[:, n:]
+
+
+@compiled
+def leverage(rows: Rows, design: Design) -> Array:
+    return rows.map(_leverage_of_block, design)
+
+
+def _leverage_of_block(block: Rows, design: Design) -> Array:
+    be, (X, _, ones) = block.backend, design.shifted(block)
+    return be.squares(design.whiten(be, X, ones).mT).mT

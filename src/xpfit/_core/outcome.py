@@ -1,0 +1,84 @@
+"""How a descent ended: its solution in the caller's units, its J and its status."""
+
+from typing import NamedTuple
+
+from xpfit._backends import Array, Backend, compiled
+from xpfit._core import flatness
+from xpfit._core.descent import Plan, Problem
+from xpfit._core.epochs import State, loss_at
+from xpfit._core.precision import eps
+from xpfit._errors import Status
+
+
+class Outcome(NamedTuple):
+    coef: Array
+    intercept: Array
+    unfinished: Array  # more epochs would have helped
+    blurred: Array  # no more would have
+
+
+def conclude(
+    be: Backend, problem: Problem, plan: Plan, state: State, unfinished: Array, limit: float
+) -> Outcome:
+    """The last iterate or, if descent has converged on dependent columns, the one of least norm."""
+    last = _last_iterate(be, problem, plan, state, unfinished)
+    if plan.tol is None:
+        return last
+
+    def of_least_norm(last: Outcome) -> Outcome:
+        coef, mean, failed = flatness.least_norm(be, problem, plan, state, last.coef, limit)
+        coef = be.xp.where(wanted, coef, last.coef)
+        intercept = last.intercept + float(plan.intercept) * mean @ (last.coef - coef)
+        return Outcome(coef, intercept, last.unfinished | (wanted & failed), last.blurred)
+
+    wanted = _is_one_of_many(be, problem, state)
+    return be.branch(wanted, of_least_norm, last)
+
+
+@compiled
+def _last_iterate(
+    be: Backend, problem: Problem, plan: Plan, state: State, unfinished: Array
+) -> Outcome:
+    coef, intercept = problem.frame.to_caller(be.cast(state.change))
+    if plan.start is not None:
+        coef, intercept = coef + plan.start[0], intercept + plan.start[1]
+    if plan.tol is None:
+        return Outcome(coef, intercept, unfinished, unfinished)
+    blurred = flatness.is_blurred(be, problem, plan, state)
+    return Outcome(coef, intercept, state.running | unfinished, blurred)
+
+
+@compiled
+def _is_one_of_many(be: Backend, problem: Problem, state: State) -> Array:
+    dependent = be.xp.any(problem.dependent, axis=-1, keepdims=True)
+    return dependent & ~state.running & ~state.unstable
+
+
+@compiled
+def loss_and_status(
+    be: Backend, problem: Problem, plan: Plan, state: State, outcome: Outcome
+) -> tuple[Array, Array]:
+    xp, status, dtype = be.xp, problem.status, state.loss.dtype
+    endings = [
+        (Status.DIVERGED, state.unstable),
+        (Status.NOT_FINITE, ~xp.isfinite(state.loss)),
+        (Status.NOT_CONVERGED, outcome.unfinished | outcome.blurred),
+        (Status.RANK_DEFICIENT, problem.frame.faint),
+    ]
+    if plan.tol is not None:
+        endings.append((Status.RANK_DEFICIENT, problem.dependent))
+    for ending, flags in endings:
+        reached = xp.any(flags, axis=-1, keepdims=True) & (status == Status.OK.value)
+        status = xp.where(reached, ending.value, status)
+
+    def measured(_: Array) -> Array:
+        """The residual that descent updates drifts from that of the rounded solution."""
+        coef, intercept = (be.cast(be.cast(x, plan.dtype)) for x in outcome[:2])
+        if plan.start is not None:
+            coef, intercept = coef - plan.start[0], intercept - plan.start[1]
+        change = be.cast(problem.frame.from_caller(be, coef, intercept), dtype)
+        return loss_at(be, problem, problem.residual + problem.operator.forward(be, change))
+
+    fallen = state.loss < eps(be, plan.dtype) ** 0.5 * loss_at(be, problem, problem.residual)
+    loss = be.branch(fallen | (plan.tol is not None), measured, state.loss)
+    return be.cast(loss) / problem.frame.unit / problem.frame.unit, status

@@ -1,0 +1,76 @@
+"""The pass that refinement makes: residuals and their products with X, to as many digits as asked.
+
+With no slices the arithmetic is plain. Each slice adds ``bits`` to the precision.
+"""
+
+from typing import NamedTuple
+
+from xpfit._backends import Array, Backend
+from xpfit._core import twofold
+from xpfit._core.twofold import Pair
+from xpfit._data.rows import Rows
+
+
+class Point(NamedTuple):
+    """A model about a shift: the residual is ``(y - shift_y) - level - (X - shift_x) @ coef``."""
+
+    shift: Array
+    spread: Array  # of each column of X about the shift
+    level: Array
+    coef: Array
+
+
+class Sums(NamedTuple):
+    """Weighted sums over the rows, for the residual r."""
+
+    gradient: Pair  # of (X - shift_x) r
+    residual: Pair  # of r
+    squares: Pair  # of r²
+
+
+def add(be: Backend, a: Sums, b: Sums) -> Sums:
+    return Sums(*map(twofold.add, a, b))
+
+
+def of_block(block: Rows, point: Point, slices: int, bits: int) -> Sums:
+    be, X, y, weights, _ = block
+    xp, n, (shift, spread, level, coef) = be.xp, X.shape[-1], point
+    if not slices:
+        X = be.shifted(X, shift[..., :n], None, be.wide)
+        r = (be.cast(y) - shift[..., n:]) - level - X @ coef
+        t = r if weights is None else weights * r
+        sums = (
+            be.cross(X, t),
+            xp.sum(t, axis=-2, keepdims=True),
+            xp.sum(t * r, axis=-2, keepdims=True),
+        )
+        return Sums(*((x, xp.zeros_like(x)) for x in sums))
+    parts, scale = sliced(block, shift[..., :n], spread, slices, bits)
+    high, low = twofold.matmul(be, xp.matmul, parts, (coef / scale.mT, 0.0), bits)
+    r, rest = twofold.total(be.cast(y), -shift[..., n:], -high, -level)
+    r, rest = twofold.total(r, rest - low)
+    t = (r, rest) if weights is None else twofold.multiply(be, weights, (r, rest))
+    high, low = twofold.matmul(be, be.cross, parts, t, bits)
+    squares = xp.sum(t[0] * r, axis=-2, keepdims=True)
+    gradient = (high / scale.mT, low / scale.mT)
+    return Sums(gradient, twofold.column_sums(be, t), (squares, 0 * squares))
+
+
+def sliced(
+    block: Rows, shift: Array, spread: Array, slices: int, bits: int
+) -> tuple[list[Array], Array]:
+    """Slices that add up to ``(X - shift) * scale`` exactly, and that power of two."""
+    be, xp = block.backend, block.backend.xp
+    X = be.working_copy(block.X)
+    if block.weights is not None:
+        X = xp.where(block.weights > 0, X, shift)
+    scale = 1 / twofold.power_of_two(be, xp.where(spread > 0, spread, xp.abs(shift) + 1))
+    reach = _reach(be, be.shifted(X, shift, None, be.wide) * scale)
+    scale = scale * twofold.fitting(be, reach + 1, bits)
+    parts, origins = (twofold.cut(be, x * scale, bits, slices) for x in (X, shift))
+    return [be.shifted(a, b, None, be.wide) for a, b in zip(parts, origins, strict=True)], scale
+
+
+def _reach(be: Backend, x: Array) -> Array:
+    most, least = (f(x, axis=(-2, -1), keepdims=True) for f in (be.xp.max, be.xp.min))
+    return be.xp.maximum(most, -least)

@@ -1,0 +1,1 @@
+"""A seeded search for wrong answers: it draws data and sends it down every route."""

@@ -1,0 +1,136 @@
+"""What is known of a problem without xpfit, and what the manual promises for it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy.linalg
+from oracles import exact
+
+LONG = np.longdouble
+EPS = np.finfo(float).eps
+
+
+@dataclass(frozen=True)
+class Case:
+    X: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray | None = None
+    ridge: float = 0.0
+    intercept: bool = True
+    name: str = ""
+
+    @property
+    def options(self):
+        return {"ridge": self.ridge, "intercept": self.intercept}
+
+    @cached_property
+    def eps(self):
+        return float(np.finfo(self.X.dtype).eps)
+
+    @cached_property
+    def w(self):
+        return np.ones(len(self.X)) if self.weights is None else self.weights.astype(float)
+
+    def rows(self, chosen):
+        weights = None if self.weights is None else self.weights[chosen]
+        return replace(self, X=self.X[chosen], y=self.y[chosen], weights=weights)
+
+    @cached_property
+    def centred(self):
+        """[X y], centred and weighted, with the ridge's rows beneath."""
+        table, n = np.column_stack([self.X, self.y]).astype(LONG), self.X.shape[1]
+        if self.intercept:
+            table = table - table[self.w.argmax()]
+            table = table - np.average(table, 0, self.w)
+        table = (table * np.sqrt(self.w)[:, None]).astype(float)
+        return np.vstack([table, np.sqrt(self.ridge) * np.eye(n, n + 1)]) if self.ridge else table
+
+    @cached_property
+    def norms(self):
+        return np.linalg.norm(self.centred[:, :-1], axis=0)
+
+    @cached_property
+    def clearances(self):
+        """The singular values, in units of the columns' noise as the manual defines it."""
+        raw = np.sqrt(self.w @ self.X.astype(float) ** 2)
+        noise = 2 * self.eps * raw + 64 * EPS * self.norms
+        return scipy.linalg.svdvals(self.centred[:, :-1] / np.where(noise > 0, noise, 1))
+
+    @cached_property
+    def rank(self):
+        """The rank if it is beyond doubt, and None if rounding blurs it."""
+        values = self.clearances
+        kept = int((values > 8).sum())
+        most = self.X.shape[1] if self.ridge else (self.w > 0).sum() - self.intercept
+        if kept == min(most, self.X.shape[1]):
+            return kept
+        exactly = "dependent" in self.name and not self.ridge and (values[kept:] < 0.5).all()
+        return kept if exactly and kept == np.linalg.matrix_rank(self._pattern) else None
+
+    @property
+    def _pattern(self):
+        X = self.X[self.w > 0].astype(float)
+        X = X - X[0] * self.intercept
+        return X / np.maximum(abs(X).max(0), 1e-300)
+
+    @cached_property
+    def condition(self):
+        if not self.rank:
+            return np.inf
+        scaled = self.centred[:, :-1] / np.where(self.norms > 0, self.norms, 1)
+        values = scipy.linalg.svdvals(scaled)
+        return values[0] / values[self.rank - 1]
+
+    @cached_property
+    def solution(self):
+        """The exact intercept and coefficients, where they are clear and cheap enough."""
+        if self.rank is None or min(self.X.shape) > 9:
+            return None
+        return exact(self.X, self.y, self.weights, self.ridge, self.intercept)
+
+    def error(self, coef):
+        """Standardised, and relative to the larger of the coefficients and y."""
+        truth = self.solution[1]
+        size = max(np.linalg.norm(truth * self.norms), np.linalg.norm(self.centred[:, -1]))
+        return np.linalg.norm((coef - truth) * self.norms) / max(size, 1e-300)
+
+    @cached_property
+    def promise(self):
+        """The error that rows which can be read again are fitted to."""
+        limit, most = (1e-12, 1e8) if self.eps == EPS else (1e-5, 1e3)
+        return limit if self.condition <= most else max(limit, self.like_a_qr)
+
+    @cached_property
+    def like_a_qr(self):
+        """Ten times Wedin's bound for a backward error of eps. One QR's own error is luck."""
+        size = max(np.linalg.norm(self.solution[1] * self.norms), 1e-300)
+        size = max(size, np.linalg.norm(self.centred[:, -1]))
+        residual = np.sqrt(2 * self.w.sum() * self.cost(*self.solution))
+        return 10 * self.eps * self.condition * (1 + self.condition * residual / size)
+
+    def squared_error(self, intercept, coef):
+        """The weighted mean of the squared residuals, about a row so that offsets cost nothing."""
+        X, y, coef = self.X.astype(LONG), self.y.astype(LONG), np.asarray(coef, LONG)
+        at = self.w.argmax()
+        level = X[at] @ coef + LONG(intercept) - y[at]
+        return float(np.average(((X - X[at]) @ coef - (y - y[at]) + level) ** 2, weights=self.w))
+
+    def cost(self, intercept, coef):
+        penalty = self.ridge * np.sum(np.asarray(coef, float) ** 2) / self.w.sum()
+        return (self.squared_error(intercept, coef) + penalty) / 2
+
+    @cached_property
+    def lapack(self):
+        """The intercept and coefficients from NumPy's lstsq, rounded as xpfit's are."""
+        (m, n), roots = self.X.shape, np.sqrt(self.w)[:, None]
+        A = np.column_stack([np.full(m, float(self.intercept)), self.X]) * roots
+        A = np.vstack([A, np.sqrt(self.ridge) * np.eye(n, n + 1, 1)])
+        target = np.r_[self.y * roots[:, 0], np.zeros(n)]
+        theta = np.linalg.lstsq(A, target, self.eps * max(m, n))[0].astype(self.X.dtype)
+        return theta[0], theta[1:]
+
+    def rounding(self, intercept, coef):
+        """How far one rounding of each value in X and y can move a typical residual."""
+        terms = abs(self.X.astype(float)) @ abs(coef) + abs(intercept) + abs(self.y)
+        return self.eps * np.sqrt(np.average(terms**2, weights=self.w))
