@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from libraries import EAGER, JITTED, SINGLE
 
+from xpfit._data.rows import Source
+
 
 def _fixture(libraries):
     @pytest.fixture(params=libraries, ids=lambda library: library.name)
@@ -18,6 +20,14 @@ lib = _fixture(EAGER)
 lib_or_jit = _fixture(EAGER + JITTED)
 lib_no_float64 = _fixture(SINGLE)
 any_lib = _fixture(EAGER + JITTED + SINGLE)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """A list that grows with each pass over the rows."""
+    made, reduce = [], Source.reduce
+    monkeypatch.setattr(Source, "reduce", lambda *args: made.append(1) or reduce(*args))
+    return made
 
 
 @pytest.fixture

@@ -83,6 +83,14 @@ def error(coef, truth, X, weights=None):
     return float(np.linalg.norm((host(coef) - truth) * spread) / np.linalg.norm(truth * spread))
 
 
+def assert_as_good_as_qr(coef, X, y, weights, truth):
+    """Beside the median over three orders of the rows, since one QR's error is luck."""
+    orders = (np.random.default_rng(seed).permutation(len(X)) for seed in range(3))
+    by_qr = (householder(X[o], y[o], None if weights is None else weights[o]) for o in orders)
+    typical = np.median([error(found, truth, X, weights) for found in by_qr])
+    assert error(coef, truth, X, weights) <= max(10 * typical, 4 * np.finfo(X.dtype).eps)
+
+
 def textbook(X, y, rate, epochs):
     """The history, intercept and coefficients of the plain loop."""
     A = np.column_stack([np.ones(len(X)), X])

@@ -6,10 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from libraries import assert_close, host
-from oracles import error, exact, householder, problem
+from oracles import assert_as_good_as_qr, error, exact, problem
 
 import xpfit
-from xpfit._data.rows import Source
 
 NIST = ["norris", "pontius", "noint1", "noint2", "filip", "longley"]
 NIST += [f"wampler{i}" for i in range(1, 6)]
@@ -87,11 +86,6 @@ def test_a_million_rows(lib, kind, condition, dtype, limit):
     assert error(lib.solve(X, y, w).coef, truth, X, w) <= limit
 
 
-def assert_as_good_as_qr(coef, X, y, w, truth):
-    limit = max(10 * error(householder(X, y, w), truth, X, w), 4 * np.finfo(X.dtype).eps)
-    assert error(coef, truth, X, w) <= limit
-
-
 @pytest.mark.parametrize("kind", ["plain", "quiet", "heavy tails", "weights"])
 @pytest.mark.parametrize(
     ("dtype", "condition"), [(np.float64, 1e10), (np.float64, 1e12), (np.float32, 3e4)]
@@ -132,9 +126,7 @@ def test_rows_of_weight_zero_may_hold_anything_finite(lib):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_well_conditioned_data_is_read_once(lib, dtype, monkeypatch):
-    passes, reduce = [], Source.reduce
-    monkeypatch.setattr(Source, "reduce", lambda *args: passes.append(1) or reduce(*args))
+def test_well_conditioned_data_is_read_once(lib, dtype, passes):
     lib.solve(*problem(3000, 6, offset=100), dtype=dtype)
     assert len(passes) == 1
 

@@ -48,6 +48,14 @@ def test_ridge_cv(lib, shape, per_target):
     assert_close(host(fit.cv_error)[3], np.average(errors, 0, w), 1e-9)
 
 
+def test_ridges_for_an_accumulator():
+    X, y = problem()
+    rows = xpfit.Accumulator().update(X, y)
+    assert_close(xpfit.ridge_path(rows, [2.0]).coef, [exact(X, y, ridge=2.0)[1]])
+    with pytest.raises(TypeError, match=r"write ridge_cv\(X, y, ridges\)"):
+        xpfit.ridge_cv(rows, [1.0, 2.0])
+
+
 def test_bad_ridges():
     X, y = problem(5, 9)
     for ridges, message in (

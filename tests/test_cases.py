@@ -120,16 +120,10 @@ def test_useless_columns(lib_or_jit, column, message):
     assert_close(fit.coef, coef, atol=1e-15)
     assert_close(fit.intercept, level)
     if not lib_or_jit.jit:
-        faint = "constant" in message and np.ptp(X[:, 2]) > 0
-        with (
-            pytest.warns(xpfit.RankWarning, match="rounding.*: 2")
-            if faint
-            else contextlib.nullcontext()
-        ):
+        with pytest.warns(xpfit.RankWarning, match=f"{message}|rounding.*: 2"):
             descended = xpfit.gradient_descent(lib_or_jit(X), lib_or_jit(y))
-        assert_close(
-            xpfit.loss(lib_or_jit(X), lib_or_jit(y), descended.coef, descended.intercept), fit.loss
-        )
+        assert descended.status == xpfit.Status.RANK_DEFICIENT
+        assert_close(descended.coef, coef, atol=1e-9)
 
 
 def test_a_single_row(lib_or_jit):

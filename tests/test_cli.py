@@ -314,6 +314,21 @@ def test_a_version_1_model_still_predicts(cli):
     assert float(cli("predict", model, written("kind,x\nb,3\n")).split()[1]) == pytest.approx(19)
 
 
+def test_a_missing_target_is_named(cli):
+    assert "--target" in cli("fit", written(CLEAN), fails=True)
+
+
+def test_streaming_leaves_the_standard_errors_of_a_close_fit_as_they_are(cli, monkeypatch):
+    X, y = problem(20_000, 3, noise=1e-9)
+    name = written(pd.DataFrame(X, columns=list("abc")).assign(y=y).to_csv(index=False))
+    whole = cli("fit", name, "--target", "y", "--json")["stderr"]
+    monkeypatch.setattr(stream, "_BATCH_CELLS", 20_000)
+    streamed = cli("fit", name, "--target", "y", "--json")["stderr"]
+    expected = 1e-9 / 20_000**0.5
+    assert_close([whole["a"], streamed["a"]], [expected, expected], 0.02)
+    assert_close(list(streamed.values()), list(whole.values()), 1e-4)
+
+
 def test_without_the_extra_it_says_what_to_install():
     code = "import sys; sys.modules['duckdb'] = None; import xpfit._cli; xpfit._cli.main()"
     finished = subprocess.run(
@@ -342,10 +357,10 @@ def test_bench(cli):
 def test_a_wrong_answer_never_wins():
     solvers = ["normal_equation", "sklearn_ridge"]
     results = xpfit.bench(
-        [300],
-        [5],
-        backends=["numpy"],
-        devices=["cpu"],
+        300,
+        5,
+        backends="numpy",
+        devices="cpu",
         solvers=solvers,
         condition=1e7,
         progress=False,

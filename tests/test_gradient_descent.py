@@ -2,6 +2,7 @@ import pickle
 
 import numpy as np
 import pytest
+import scipy.sparse
 from libraries import assert_close, host
 from oracles import exact, problem, textbook
 
@@ -89,6 +90,33 @@ def test_it_warns_where_rounding_hides_the_optimum(lib):
         xpfit.gradient_descent(lib(X), lib(y))
 
 
+@pytest.mark.parametrize("gap", [1e-3, 1e-5, 1e-7])
+def test_a_flat_direction_is_followed_or_warned_of(gap, recwarn):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((8000, 600)) * (rng.random((8000, 600)) < 0.01)
+    X[:, 1] = X[:, 0] + gap * rng.standard_normal(8000) * (X[:, 0] != 0)
+    coef = np.r_[3, -2, rng.standard_normal(598)]
+    fit = xpfit.gradient_descent(scipy.sparse.csr_array(X), X @ coef)
+    if fit.status == xpfit.Status.OK or gap >= 1e-5:
+        assert_close(fit.coef, coef, atol=1e-6 * np.linalg.norm(coef))
+    else:
+        assert recwarn.pop(xpfit.ConvergenceWarning)
+
+
+@pytest.mark.parametrize(
+    ("shape", "cause"), [((500, 4), "columns 0, 3 are dependent"), ((6, 9), "fewer rows")]
+)
+def test_dependent_columns_get_the_least_norm(lib, shape, cause):
+    X, y = problem(*shape)
+    X[:, 0] = np.round(64 * X[:, 0])
+    X[:, 3] = 1000 * X[:, 0]
+    with pytest.warns(xpfit.RankWarning, match=cause):
+        fit = xpfit.gradient_descent(lib(X), lib(y))
+    coef = exact(X, y)[1]
+    assert fit.status is xpfit.Status.RANK_DEFICIENT
+    assert_close(fit.coef, coef, atol=1e-6 * np.linalg.norm(coef))
+
+
 def test_running_out_keeps_the_last_iterate(lib):
     with pytest.warns(xpfit.ConvergenceWarning, match="7 epochs") as caught:
         fit = xpfit.gradient_descent(
@@ -167,3 +195,15 @@ def test_the_gradient_check(lib, dtype):
             return tuple(wrong * part for part in xpfit.gradient(*args, **options))
 
         assert not xpfit.check_gradient(X, Y, gradient=gradient).ok
+
+
+def test_a_gradient_of_four_arguments():
+    X, y = problem()
+
+    def gradient(X, y, coef, intercept):
+        residual = X @ coef + intercept - y
+        return residual @ X / len(X), residual.mean()
+
+    assert xpfit.check_gradient(X, y, gradient=gradient).ok
+    with pytest.raises(TypeError, match=r"write gradient\(X, y, coef, intercept, ridge\)"):
+        xpfit.check_gradient(X, y, ridge=1.0, gradient=gradient)

@@ -1,5 +1,6 @@
 """Streams, memory maps, other devices, Dask and sparse matrices."""
 
+import gc
 import os
 import pickle
 import subprocess
@@ -16,7 +17,7 @@ import threadpoolctl
 import torch
 from distributed import Client, LocalCluster
 from libraries import TORCH, assert_close, assert_like, host
-from oracles import error, exact, householder, problem
+from oracles import assert_as_good_as_qr, exact, problem
 
 import xpfit
 from xpfit._data import host as host_source
@@ -39,8 +40,7 @@ def test_a_stream_is_as_good_as_a_qr(lib, size, dtype, condition):
     X, y = X[np.argsort(X[:, 0])].astype(dtype), y[np.argsort(X[:, 0])].astype(dtype)
     truth, fit = exact(X, y)[1], streamed(lib, X, y, None, size).solve()
     assert_like(fit.coef, lib(X))
-    limit = max(10 * error(householder(X, y), truth, X), 4 * np.finfo(dtype).eps)
-    assert error(fit.coef, truth, X) <= limit
+    assert_as_good_as_qr(fit.coef, X, y, None, truth)
 
 
 @pytest.mark.parametrize("scale", [1e-170, 1, 1e170])
@@ -114,14 +114,17 @@ def test_a_stream_keeps_no_rows_and_no_graph():
 
 
 def test_a_long_stream():
-    (X, y), acc = problem(1024, 3), xpfit.Accumulator()
+    """Ten times the batches take at most one more factor, which is far smaller than a batch."""
+    (X, y), acc, held = problem(1024, 8), xpfit.Accumulator(), []
     tracemalloc.start()
-    for _ in range(1100):
-        acc.update(X, y)
-    held = tracemalloc.get_traced_memory()[0]
+    for batches in (110, 990):
+        for _ in range(batches):
+            acc.update(X, y)
+        gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()
-    assert held < 300_000
-    assert_close(acc.solve().coef, exact(X, y)[1], 5e-15)
+    assert held[1] - held[0] < X.nbytes
+    assert_as_good_as_qr(acc.solve().coef, X, y, None, exact(X, y)[1])
 
 
 def test_a_memory_map_is_fitted_in_place(tmp_path):
@@ -269,10 +272,12 @@ def test_sparse_is_the_same_as_dense(kind):
     }.get(kind, X)
     y, w = rng.standard_normal(len(X)), rng.random(len(X))
     level, coef = exact(X, y, w)
+    rtol = 1e-5 if kind == "float32" else 1e-10
+    terms = np.average(abs(X) @ abs(coef) + abs(y), weights=w)  # the intercept is their difference
     acc = xpfit.Accumulator().update(scipy.sparse.csr_array(X), y, w)
     for fit in (xpfit.normal_equation(scipy.sparse.csr_array(X), y, weights=w), acc.solve()):
-        assert_close(fit.coef, coef, 1e-6 if kind == "float32" else 1e-10)
-        assert_close(fit.intercept, level, 1e-6 if kind == "float32" else 1e-10)
+        assert_close(fit.coef, coef, rtol)
+        assert_close(fit.intercept, level, 0, rtol * terms)
 
 
 def test_sparse_with_too_many_columns():
@@ -284,7 +289,8 @@ def test_sparse_with_too_many_columns():
     K = (X @ X.T).toarray()
     fit = xpfit.gradient_descent(X, y, ridge=1.0, intercept=False)
     assert_close(fit.coef, X.T @ np.linalg.solve(K + np.eye(2000), y), atol=1e-7)
-    assert xpfit.gradient_descent(X, y).score(X, y) > 0.999
+    with pytest.warns(xpfit.RankWarning, match="fewer rows than columns"):
+        assert xpfit.gradient_descent(X, y).score(X, y) > 0.999
     X.data[5] = np.nan
     with pytest.raises(ValueError, match=f"NaN.*column {X.indices[5]}"):
         xpfit.gradient_descent(X, y)

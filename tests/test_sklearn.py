@@ -1,13 +1,14 @@
 import numpy as np
 import pytest
 from libraries import assert_close
-from oracles import problem
+from oracles import exact, problem
 from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+import xpfit
 from xpfit.sklearn import LinearRegression
 
 
@@ -43,6 +44,31 @@ def test_partial_fit(solver, intercept, first):
     )
     with pytest.raises(ValueError, match="partial_fit for every batch"):
         model.fit(X[:3], y[:3]).partial_fit(X, y)
+
+
+def test_partial_fit_never_continues_from_what_it_lacks():
+    X, y = problem()
+    for before, after in (
+        ({"fit_intercept": False}, {"fit_intercept": True}),
+        ({"ridge": 2.0}, {"ridge": 1.0}),
+    ):
+        model = LinearRegression(**before).fit(X[:30], y[:30]).set_params(**after)
+        with pytest.raises(ValueError, match="partial_fit for every batch"):
+            model.partial_fit(X[30:], y[30:])
+    model = LinearRegression().fit(X[:30], y[:30]).set_params(fit_intercept=False, ridge=1.0)
+    assert_close(model.partial_fit(X[30:], y[30:]).coef_, exact(X, y, None, 1.0, False)[1])
+
+
+def test_one_weight_for_all_the_rows():
+    X, y = problem()
+    model = LinearRegression(ridge=1.0).fit(X, y, sample_weight=np.float32(2))
+    assert_close(model.coef_, exact(X, y, ridge=0.5)[1])
+
+
+def test_an_estimator_is_not_a_fit():
+    X, y = problem()
+    with pytest.raises(TypeError, match=r"write summary\(xpfit.normal_equation"):
+        xpfit.summary(LinearRegression().fit(X, y), X, y)
 
 
 def test_a_search_over_a_pipeline():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import scipy.sparse
 import statsmodels.api as sm
-from libraries import assert_close, assert_like, host
+from libraries import NUMPY, assert_close, assert_like, host
 from oracles import problem
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 from test_accuracy import NIST, nist
@@ -58,6 +58,37 @@ def test_it_agrees_with_statsmodels(lib, cov, weighted, intercept):
     Q = np.linalg.qr(A * np.sqrt(w)[:, None])[0]
     assert_close(found.leverage, (Q**2).sum(1), atol=1e-14)
     assert not found.notes
+
+
+@pytest.mark.parametrize("cov", ["classic", "HC1"])
+@pytest.mark.parametrize("constant", ["ones", "indicators"])
+def test_a_constant_among_the_callers_columns(lib, constant, cov):
+    X, y = problem(noise=10)
+    X = np.column_stack([np.ones(60) if constant == "ones" else np.eye(3)[np.arange(60) % 3], X])
+    found, peer = summarise(lib, X, y + 100, cov=cov, intercept=False), sm.OLS(y + 100, X).fit()
+    assert found.centred
+    assert found.df_model == peer.df_model
+    assert_close(
+        [host(found.r2), host(found.adjusted_r2)], [peer.rsquared, peer.rsquared_adj], 1e-9
+    )
+    # statsmodels has a robust F only where it can name the constant.
+    peer = sm.OLS(y + 100, sm.add_constant(X[:, 1:])).fit(
+        cov_type=cov.replace("classic", "nonrobust")
+    )
+    assert_close([host(found.f), host(found.f_p)], [peer.fvalue, peer.f_pvalue], 1e-9)
+
+
+def test_an_r2_that_is_not_centred_says_so():
+    assert "R² (not centred)" in str(summarise(NUMPY, *problem(), intercept=False))
+
+
+@pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+def test_there_is_no_band_outside_the_span_of_the_data(lib):
+    a, y = problem(n=1)
+    found, peer = summarise(lib, np.hstack([a, 2 * a]), y), sm.OLS(y, sm.add_constant(a)).fit()
+    low, high = map(host, found.confidence_band(lib([[1, 2], [1, -50], [1, 2.000001]])))
+    assert_close([low[0], high[0]], peer.get_prediction([[1, 1]]).conf_int()[0], 1e-9)
+    assert np.isnan([low[1:], high[1:]]).all()
 
 
 def test_variance_inflation(lib):

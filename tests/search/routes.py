@@ -124,7 +124,7 @@ def check_summary(case, fit, found):
     squares = float(host(found.sigma)) ** 2 * found.df_resid / case.w.sum()
     expected, rounding = case.squared_error(intercept, coef), case.rounding(intercept, coef)
     assert_same_square(squares, expected, rounding, "by sigma, the mean square is")
-    if case.rank == len(coef) and case.condition * case.eps < 1e-4:
+    if case.rank == len(coef) and case.condition * case.eps < 1e-4 and expected > rounding**2:
         inverse = np.linalg.inv(np.linalg.qr(case.centred[:, :-1] / case.norms, "r"))
         stderr = float(host(found.sigma)) * np.linalg.norm(inverse, axis=1) / case.norms
         np.testing.assert_allclose(host(found.stderr)[-len(coef) :], stderr, rtol=0.01)

@@ -1,0 +1,147 @@
+"""Data on which a plain method gives a wrong fit, or a wrong account of a right one."""
+
+import numpy as np
+import pytest
+import scipy.sparse
+from libraries import NUMPY, TORCH, assert_close, host
+from oracles import exact, problem
+from search import routes
+from search.truth import Case
+
+import xpfit
+
+pytestmark = pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+QUICK = pytest.mark.parametrize("library", [NUMPY, TORCH], ids=["numpy", "torch"])
+
+
+def basis_functions(kind, m, n, width):
+    rng, t = np.random.default_rng(0), np.linspace(0, 1, m)[:, None]
+    if kind == "gaussian":
+        X = np.exp(-((t - np.linspace(0, 1, n)) ** 2) / width)
+    else:
+        X = np.tanh(t * rng.standard_normal(n) / width + rng.standard_normal(n))
+    return Case(X, np.sin(6 * t[:, 0]) + 0.01 * rng.standard_normal(m))
+
+
+def assert_as_good_as_lapack(case, fit):
+    cost = case.cost(host(fit.intercept), host(fit.coef))
+    rounding = (4 * case.rounding(*case.lapack)) ** 2  # all that is left of an exact interpolation
+    best = case.cost(*case.lapack)
+    slack = rounding if best <= rounding else 0
+    assert cost <= 1.25 * best + slack
+    assert_close(fit.loss, cost, 0.01, slack)
+
+
+def test_gaussian_basis_functions(lib_or_jit):
+    case = basis_functions("gaussian", 200, 100, 0.003)
+    assert_as_good_as_lapack(case, lib_or_jit.solve(case.X, case.y))
+
+
+@QUICK
+@pytest.mark.parametrize("shape", [(300, 80), (200, 300), (50, 50)], ids=str)
+@pytest.mark.parametrize(
+    ("kind", "width"), [("gaussian", 0.002), ("gaussian", 0.05), ("tanh", 1), ("tanh", 0.1)]
+)
+def test_a_spectrum_with_no_gap(library, shape, kind, width):
+    case = basis_functions(kind, *shape, width)
+    X, y = library(case.X), library(case.y)
+    assert_as_good_as_lapack(case, xpfit.normal_equation(X, y))
+    assert_as_good_as_lapack(case, xpfit.Accumulator().update(X, y).solve())
+
+
+@QUICK
+@pytest.mark.parametrize(
+    ("dtype", "noise"),
+    [("float32", 1e-3), ("float32", 1e-4), ("float64", 1e-8), ("float64", 1e-10)],
+)
+def test_the_residual_of_a_close_fit(library, dtype, noise):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((20_000, 3))
+    y = X @ [1, 2, 3] + 4 + noise * rng.standard_normal(20_000)
+    case = Case(X.astype(dtype), y.astype(dtype))
+    X, y, stream = library(case.X), library(case.y), xpfit.Accumulator()
+    for start in range(0, 20_000, 5000):
+        stream.update(X[start : start + 5000], y[start : start + 5000])
+    for rows in ((X, y), (stream,)):
+        for solve in (xpfit.normal_equation, xpfit.gradient_descent):
+            fit = solve(*rows)
+            assert_close(fit.loss, case.cost(host(fit.intercept), host(fit.coef)), 0.01)
+        found = xpfit.summary(xpfit.normal_equation(*rows), *rows)
+        assert not found.notes
+        assert_close(found.sigma, case.squared_error(*case.solution) ** 0.5, 0.01)
+    found = xpfit.cross_validate(X, y)
+    for fold, held in enumerate(np.split(np.arange(20_000), 5)):
+        level, coef, *_ = routes.member(found.fit, fold)
+        assert_close(host(found.mse)[fold], case.rows(held).squared_error(level, coef), 0.01)
+
+
+@pytest.mark.parametrize("k", range(1, 7))
+def test_an_intercept_of_about_an_ulp_of_y(lib, k):
+    """Like NIST's Wampler5: a quintic in whole numbers, with residuals of 1e7."""
+    X = np.arange(21.0)[:, None] ** np.arange(1, 6)
+    sixth_differences = np.convolve(1e5 * np.cos(np.arange(15.0)) // 1, np.poly(np.ones(6)))
+    y = 1 + X.sum(1) + 20 * sixth_differences + k / 7
+    fit, (level, coef) = lib.solve(X, y), exact(X, y)
+    assert_close(np.r_[host(fit.intercept), host(fit.coef)], np.r_[level, coef])
+
+
+def test_long_sparse_columns_of_one_value():
+    rng, m = np.random.default_rng(0), 200_000
+    X = 1.0 * (rng.random((m, 1)) + 0.3 * rng.random((m, 2)) < 0.5)
+    case = Case(X, X @ [1, 2] + rng.standard_normal(m), np.full(m, 1 / m))
+    fit = xpfit.normal_equation(scipy.sparse.csr_array(X), case.y, weights=case.weights)
+    assert case.error(fit.coef) <= 1e-12
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wide_rows_of_a_high_condition(lib, seed):
+    rng = np.random.default_rng(seed)
+    left, right = (np.linalg.qr(rng.standard_normal((size, 8)))[0] for size in (8, 30))
+    case = Case(left * np.geomspace(1, 1e-7, 8) @ right.T, rng.standard_normal(8), intercept=False)
+    assert case.error(host(lib.solve(case.X, case.y, intercept=False).coef)) <= 1e-12
+
+
+@pytest.mark.parametrize("row", [0, 1001, 2999])
+def test_one_heavy_row_and_a_large_offset(lib, row):
+    X, y = problem(3000, 6, offset=1e7)
+    case = Case(X, y, np.where(np.arange(3000) == row, 1e8, 1.0))
+    assert case.error(host(lib.solve(X, y, case.weights).coef)) <= 1e-12
+
+
+def test_a_ridge_path_of_a_high_condition(lib):
+    (X, y), ridges = problem(condition=1e7), [0, 1e-12, 1e-6]
+    path = xpfit.ridge_path(lib(X), lib(y), ridges)
+    for ridge, coef in zip(ridges, host(path.coef), strict=True):
+        assert Case(X, y, ridge=ridge).error(coef) <= 1e-12
+
+
+@QUICK
+@pytest.mark.parametrize("offset", [1e3, 1e6])
+def test_a_stream_with_no_intercept_an_offset_and_zero_weights(library, offset):
+    X, y = problem(6000, 4, offset=offset)
+    case = Case(X, y, 1.0 * (np.arange(6000) % 3 > 0), intercept=False)
+    fit = routes.accumulated(library, case).solve(intercept=False)
+    assert case.error(host(fit.coef)) <= case.like_a_qr
+
+
+@pytest.mark.parametrize("scale", [1e6, 1e7])
+def test_leaving_out_wide_rows_that_dwarf_the_ridge(lib, scale):
+    rng, ridges = np.random.default_rng(0), [0.1, 1.0, 10.0]
+    X, y = scale * rng.standard_normal((12, 30)), rng.standard_normal(12)
+
+    def error(row):
+        """A ridge below the rounding of the rows' products leaves the fit of least norm."""
+        others, target = np.delete(X, row, 0), np.delete(y, row)
+        coef = np.linalg.lstsq(others - others.mean(0), target - target.mean(), 1e-10)[0]
+        return (X[row] - others.mean(0)) @ coef + target.mean() - y[row]
+
+    expected = [np.mean([error(row) ** 2 for row in range(12)])] * 3
+    assert_close(xpfit.ridge_cv(lib(X), lib(y), ridges).cv_error, expected, 1e-9)
+
+
+def test_a_target_orthogonal_to_the_columns_is_read_once(passes):
+    X, y = problem(3000, 6)
+    Q = np.linalg.qr(np.column_stack([np.ones(3000), X]))[0]
+    case = Case(X, y - Q @ (Q.T @ y))
+    assert case.error(xpfit.normal_equation(case.X, case.y).coef) <= 1e-12
+    assert len(passes) == 1
