@@ -9,6 +9,8 @@ import nox
 
 ROOT = Path(__file__).parent
 IN_PARALLEL = ["-q", "-n", "auto", "--maxprocesses", "4"]
+# Idle threads of one worker would otherwise spin on the cores that the others need.
+NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "10"}
 nox.options.default_venv_backend = "none"
 
 
@@ -42,6 +44,7 @@ def wheel(session):
 
 @nox.session
 def tests(session):
+    session.env.update(NO_SPINNING)
     tool(session, "pytest", *IN_PARALLEL, *session.posargs)
 
 
@@ -56,4 +59,4 @@ def lowest(session):
     session.install("--editable", ".", *floors, *tools)
     # Old releases use what their own, newer dependencies have since deprecated.
     quiet = ["-W", "ignore::DeprecationWarning"]
-    session.run("pytest", *IN_PARALLEL, *quiet, *session.posargs)
+    session.run("pytest", *IN_PARALLEL, *quiet, *session.posargs, env=NO_SPINNING)

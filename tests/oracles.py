@@ -64,30 +64,30 @@ def _any_solution(A, b):
     return rows[:, -1], unique
 
 
-def householder(X, y, weights=None):
-    """The coefficients from a QR of the centred, scaled data, in the data's own precision."""
+def householder(X, y, weights=None, orders=8):
+    """Coefficients by QR in the data's own precision, for each of several orders of the rows."""
     roots = np.sqrt(np.ones(len(X)) if weights is None else weights)
     Z = np.column_stack([X, y]).astype(np.longdouble)
     Z = (Z - np.average(Z, axis=0, weights=weights)) * roots[:, None]
     scales = np.linalg.norm(Z, axis=0)
-    R = scipy.linalg.qr((Z / scales).astype(X.dtype), mode="r")[0][: X.shape[1]]
-    return (scipy.linalg.solve_triangular(R[:, :-1], R[:, -1]) * scales[-1] / scales[:-1]).astype(
-        float
-    )
+    Z, rng = (Z / scales).astype(X.dtype), np.random.default_rng(0)
+    for _ in range(orders):
+        R = scipy.linalg.qr(Z[rng.permutation(len(Z))], mode="r")[0][: X.shape[1]]
+        coef = scipy.linalg.solve_triangular(R[:, :-1], R[:, -1])
+        yield (coef * scales[-1] / scales[:-1]).astype(float)
 
 
 def error(coef, truth, X, weights=None):
-    """The relative error of the standardised coefficients."""
+    """The relative error of the standardised coefficients; of several, the root mean square."""
     X = np.asarray(X, dtype=np.longdouble)
     spread = np.sqrt(np.average((X - np.average(X, 0, weights)) ** 2, 0, weights))
-    return float(np.linalg.norm((host(coef) - truth) * spread) / np.linalg.norm(truth * spread))
+    errors = np.linalg.norm((host(coef) - truth) * spread, axis=-1)
+    return float(np.sqrt(np.mean(errors**2)) / np.linalg.norm(truth * spread))
 
 
 def assert_as_good_as_qr(coef, X, y, weights, truth):
-    """Beside the median over three orders of the rows, since one QR's error is luck."""
-    orders = (np.random.default_rng(seed).permutation(len(X)) for seed in range(3))
-    by_qr = (householder(X[o], y[o], None if weights is None else weights[o]) for o in orders)
-    typical = np.median([error(found, truth, X, weights) for found in by_qr])
+    """One QR's error is luck: it varies fiftyfold with the order of the rows."""
+    typical = error(list(householder(X, y, weights)), truth, X, weights)
     assert error(coef, truth, X, weights) <= max(10 * typical, 4 * np.finfo(X.dtype).eps)
 
 

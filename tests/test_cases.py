@@ -170,7 +170,8 @@ def test_wide_data_takes_little_memory():
     peak = tracemalloc.get_traced_memory()[1] - X.nbytes  # less the test's own copy
     tracemalloc.stop()
     assert peak < 0.2 * X.nbytes
-    assert_close(fit.coef, np.linalg.lstsq(X - X.mean(0), y - y.mean(), rcond=1e-10)[0], atol=1e-13)
+    Z = X - X.mean(0)
+    assert_close(fit.coef, np.linalg.lstsq(Z @ Z.T, y - y.mean(), 1e-10)[0] @ Z, atol=1e-13)
 
 
 def test_a_ridge_settles_dependent_columns(lib):

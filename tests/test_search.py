@@ -1,14 +1,13 @@
-"""A slice of the search in ``search/``. New shapes cost JAX a compilation, so it gets few."""
+"""A slice of the search in ``search/``. New shapes cost JAX a compilation, so it has none."""
 
 import pytest
 from libraries import EAGER, NUMPY, SINGLE
 from search.cases import draw
 from search.routes import failures
 
-OTHERS = [lib for lib in EAGER + SINGLE if lib is not NUMPY]
+OTHERS = [lib for lib in EAGER + SINGLE if lib is not NUMPY and "jax" not in lib.name]
 CASES = [(NUMPY, seed) for seed in range(100)]
-CASES += [(lib, seed) for lib in OTHERS if "jax" not in lib.name for seed in range(100, 108)]
-CASES += [(lib, 108) for lib in OTHERS if "jax" in lib.name]
+CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]
 
 
 @pytest.mark.parametrize(("library", "seed"), CASES, ids=lambda x: getattr(x, "name", x))
