@@ -113,9 +113,8 @@ def _products(be: Backend, columns: Array, terms: list[Term], degree: int) -> Ar
     places = np.full((min(n, degree), len(terms)), degree * n)
     for index, term in enumerate(terms):
         places[: len(term), index] = [(power - 1) * n + j for j, power in term]
-    return functools.reduce(
-        operator.mul, (xp.take(table, be.from_numpy(x), axis=0) for x in places)
-    )
+    factors = (xp.take(table, be.from_numpy(x), axis=0) for x in places)
+    return functools.reduce(operator.imul, factors)
 
 
 def monomials(n: int, degree: int) -> Iterator[Term]:

@@ -1,5 +1,6 @@
 """The fits for many ridges, and the choice among them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -67,15 +68,16 @@ def ridge_cv(
     per_target = per_target and several
     with be.scope():
         found = list(spectra(source, np.sort(values), bool(intercept)))
-        errors = _in_order(source, [left_out.errors(each) for each in found], values)
+        (errors,) = _in_order(source, [[left_out.errors(each)] for each in found], values)
         scores = be.to_numpy(errors)[:, 0, :]
         if not np.isfinite(scores).any(axis=0).all():
             raise ValueError(
                 "at these ridges, some row cannot be predicted from the others; try larger ones"
             )
         best = values[(scores if per_target else scores.sum(axis=1, keepdims=True)).argmin(axis=0)]
-        *path, status = _solutions(found, np.unique(best))
-    chosen = be.from_numpy(np.unique(best)[:, None, None] == best)
+        winners = np.unique(best)
+        *path, status = _solutions(found, winners)
+    chosen = be.from_numpy(winners[:, None, None] == best)
     solution = [be.xp.sum(be.xp.where(chosen, x, 0.0), axis=0) for x in path]
     return _as_fit(
         given,
@@ -101,15 +103,15 @@ def _checked(given: Source, ridges: Any) -> tuple[Source, Array]:
 def _solutions(found: list[Spectrum], ridges: Array) -> list[Array]:
     """Coefficients, intercepts, J and status, stacked by ridge."""
     ordered = np.sort(ridges)
-    shares = (ordered[np.isin(ordered, each.ridges)] for each in found)
+    shares = np.split(ordered, ordered.searchsorted([each.ridges[0] for each in found[1:]]))
     parts = [each.solve(share) for each, share in zip(found, shares, strict=True) if len(share)]
-    return [_in_order(found[0].source, pieces, ridges) for pieces in zip(*parts, strict=True)]
+    return _in_order(found[0].source, parts, ridges)
 
 
-def _in_order(source: Source, pieces: Any, ridges: Array) -> Array:
-    """Pieces that follow the sorted ridges, joined in the order of these."""
-    be = source.backend
-    return be.xp.take(be.xp.concat(pieces), be.from_numpy(ridges.argsort().argsort()), axis=0)
+def _in_order(source: Source, parts: Sequence[Sequence[Array]], ridges: Array) -> list[Array]:
+    """Each field of parts that follow the sorted ridges, joined in the order of these."""
+    xp, places = source.backend.xp, source.backend.from_numpy(ridges.argsort().argsort())
+    return [xp.take(xp.concat(pieces), places, axis=0) for pieces in zip(*parts, strict=True)]
 
 
 def _as_fit(given: Source, ridges: Any, intercept: bool, solution: list[Array], **more: Any) -> Fit:

@@ -107,7 +107,7 @@ def _by_merging(
     safe, system, status = ladder.decompose(training, ridge, intercept, aims.factor)
     estimate = refine.on_factor(be, system)
     goal = refine.Goal(aims._replace(solution=aims.promise), each=False)
-    if is_double(be) and be.any(estimate.error > refine.error_allowed(be, system, estimate, goal)):
+    if is_double(be) and be.any(estimate.error > refine.judge(be, system, estimate, goal).allowed):
         return None
     answer = from_estimate(be, system, estimate, status, safe.rows.units, source.dtype)
     return _Scored(answer, *scores.of_factor(be, held, *_as_returned(source, answer)))

@@ -27,7 +27,12 @@ class _Namespace:
     all = staticmethod(functools.partial(np.logical_and.reduce, axis=None))
     any = staticmethod(functools.partial(np.logical_or.reduce, axis=None))
     reshape = staticmethod(np.ndarray.reshape)
+    round = staticmethod(np.rint)
     zeros_like = staticmethod(lambda x: np.zeros(x.shape, x.dtype))
+
+    @staticmethod
+    def clip(x: Array, min: float = -math.inf, max: float = math.inf) -> Array:
+        return np.minimum(np.maximum(x, min), max)
 
     def __getattr__(self, name: str) -> Any:
         setattr(self, name, getattr(np, name))
@@ -53,6 +58,17 @@ class NumpyBackend(Backend):
 
     def cast(self, x: Array, dtype: Any = None) -> Array:
         return x.astype(self.wide if dtype is None else dtype, copy=False)
+
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
+        out = np.empty(shape, self.wide if dtype is None else dtype)
+        out.fill(value)
+        return out
+
+    def diagonal(self, values: Array) -> Array:
+        *stack, _, n = values.shape
+        out = np.zeros((*stack, 1, n * n), values.dtype)
+        out[..., :: n + 1] = values
+        return out.reshape(*stack, n, n)
 
     def diagonal_of(self, a: Array) -> Array:
         return a.diagonal(0, -2, -1)[..., None, :]

@@ -51,11 +51,10 @@ def _at_once(
 ) -> tuple[Answer, Array]:
     system, xp = start.system, be.xp
     estimate = refine.solve(be, system)
-    settled = estimate.error <= refine.error_allowed(be, system, estimate, goal)
-    settled &= (system.error <= accuracy) & ~refine.loss_in_doubt(system, estimate, goal.aims)
+    unsettled = refine.judge(be, system, estimate, goal).unsettled | (system.error > accuracy)
     status = be.full(system.rank.shape, Status.OK.value, xp.int32)
     answer = from_estimate(be, system, estimate, status, None, dtype)
-    return answer, xp.concat([~settled, start.suspect], axis=-1)
+    return answer, xp.concat([unsettled, start.suspect], axis=-1)
 
 
 def _with_care(

@@ -82,13 +82,12 @@ def decompose(
         return Decomposition(source, _invert(source, factor, ridge), status)
     start = first_rung(source, ridge, intercept) if start is None else start
     demand = _Demand(accuracy, 16 * ROUNDING * eps(be), loss)
-    source, system, status = _by_cholesky(source, ridge, intercept, demand, start)
+    (source, system, status), lacking = _by_cholesky(source, ridge, intercept, demand, start)
 
     def by_reflections(system: System) -> System:
         return _invert(source, householder(source, intercept, system.factor.centre.mean), ridge)
 
-    system = be.branch(_lacking(be, system, status, demand), by_reflections, system)
-    return Decomposition(source, system, status)
+    return Decomposition(source, be.branch(lacking, by_reflections, system), status)
 
 
 def compress(source: Source) -> tuple[Factor, Array]:
@@ -99,11 +98,9 @@ def compress(source: Source) -> tuple[Factor, Array]:
     else:
         demand = _Demand(0.0, 3 * ROUNDING * eps(be, source.dtype), targets(be, source.dtype).loss)
         start = first_rung(source, 0.0, True)
-        source, system, status = _by_cholesky(source, 0.0, True, demand, start)
+        (source, system, status), lacking = _by_cholesky(source, 0.0, True, demand, start)
         factor = be.branch(
-            _lacking(be, system, status, demand),
-            lambda factor: householder(source, True, factor.centre.mean),
-            system.factor,
+            lacking, lambda factor: householder(source, True, factor.centre.mean), system.factor
         )
     return unscaled(be, factor, source.rows.units), status
 
@@ -127,7 +124,8 @@ def _of_wide(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Fac
 
 def _by_cholesky(
     source: Source, ridge: Array, intercept: bool, demand: _Demand, start: Start
-) -> Decomposition:
+) -> tuple[Decomposition, Array]:
+    """The best that Cholesky's method can do, and whether it still falls short of the demand."""
     be = source.backend
     source, status, again = rescue(source, start.suspect, ridge)
     ridges = penalty(source.rows.units, ridge)
@@ -138,14 +136,17 @@ def _by_cholesky(
         found = moments(source, intercept, be.wide)
         return systems.from_moments(be, found, ridges, be.wide, source.dtype)
 
-    def twice(first: System) -> System:
+    def twice(state: tuple[System, Array]) -> tuple[System, Array]:
+        first, _ = state
         by = systems.whitening(be, first)
         found = whitened_moments(source, intercept, first.factor.centre.mean, by)
-        return systems.from_whitened(be, found, first, by, ridges, source.dtype)
+        second = systems.from_whitened(be, found, first, by, ridges, source.dtype)
+        return second, _lacking(be, second, status, demand)
 
     system = be.branch(again, in_widest, start.system)
-    promising = _lacking(be, system, status, demand) & be.xp.isfinite(system.error)
-    return Decomposition(source, be.branch(promising, twice, system), status)
+    lacking = _lacking(be, system, status, demand)
+    system, lacking = be.branch(lacking & be.xp.isfinite(system.error), twice, (system, lacking))
+    return Decomposition(source, system, status), lacking
 
 
 @compiled

@@ -36,9 +36,16 @@ class _Precision(NamedTuple):
     last: bool  # there is no finer one
 
 
+class Verdict(NamedTuple):
+    allowed: Array  # the error that the goal allows
+    doubtful: Array  # whether the squares may be off by more than it allows
+    unsettled: Array  # whether the estimate falls short in either way
+
+
 class _Progress(NamedTuple):
     estimate: Estimate
     before: Estimate  # that of the step before, with its squares measured on the rows
+    verdict: Verdict
 
 
 @compiled
@@ -71,7 +78,15 @@ def _sensitivity(system: System, size: Array, rest: Array) -> Array:
     return size + system.stretch * rest / 8
 
 
-def error_allowed(be: Backend, system: System, estimate: Estimate, goal: Goal) -> Array:
+@compiled
+def judge(be: Backend, system: System, estimate: Estimate, goal: Goal) -> Verdict:
+    allowed = _error_allowed(be, system, estimate, goal)
+    rounding = (goal.aims.eps / 4 * system.y_norm) ** 2  # no squares are known better than y is
+    doubtful = estimate.doubt > goal.aims.rough_loss * estimate.squares + rounding
+    return Verdict(allowed, doubtful, doubtful | ~(estimate.error <= allowed))
+
+
+def _error_allowed(be: Backend, system: System, estimate: Estimate, goal: Goal) -> Array:
     """Coefficients that are small beside y have no relative error to speak of, so y counts too."""
     xp, aims = be.xp, goal.aims
     if not goal.each:
@@ -86,13 +101,6 @@ def error_allowed(be: Backend, system: System, estimate: Estimate, goal: Goal) -
         aims.loss * estimate.squares / (estimate.size + tiny(be)),
     ]
     return xp.min(xp.concat(limits, axis=-2), axis=-2, keepdims=True)
-
-
-def loss_in_doubt(system: System, estimate: Estimate, aims: Targets) -> Array:
-    """Whether the squares may be wrong by more than is allowed, and than the rounding of y."""
-    return (
-        estimate.doubt > aims.rough_loss * estimate.squares + (aims.eps * system.y_norm) ** 2 / 16
-    )
 
 
 def refine(source: Source, system: System, ridges: Array, intercept: bool, goal: Goal) -> Estimate:
@@ -114,12 +122,17 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool, goal:
         point, slices = _point(be, system, progress.estimate.coef), precision.slices
         size = rows if slices or k > 8 else 0
         sums = source.fold(residual.of_block, residual.add, point, slices, bits, size=size)
-        return _corrected(be, system, progress, point, sums, ridges, intercept, precision)
+        new, before = _corrected(be, system, progress, point, sums, ridges, intercept, precision)
+        return _Progress(new, before, judge(be, system, new, goal))
 
-    progress = _Progress(estimate, estimate._replace(squares=estimate.squares + math.inf))
+    unmeasured = estimate._replace(squares=estimate.squares + math.inf)
+    progress = _Progress(estimate, unmeasured, judge(be, system, estimate, goal))
     for slices in levels:
+        unsettled = progress.verdict.unsettled
+        if be.readable(unsettled) and not be.any(unsettled):
+            break
         precision = _Precision(slices, bits, slices == levels[-1])
-        needed = functools.partial(_needed, be, system, goal, precision)
+        needed = functools.partial(_needed, be, system, precision)
         progress = be.loop(functools.partial(step, precision), progress, needed, _MAX_STEPS)
     return progress.estimate
 
@@ -133,16 +146,15 @@ def _floor(
 
 
 @compiled
-def _needed(
-    be: Backend, system: System, goal: Goal, precision: _Precision, progress: _Progress
-) -> Array:
-    estimate = progress.estimate
-    allowed = error_allowed(be, system, estimate, goal)
+def _needed(be: Backend, system: System, precision: _Precision, progress: _Progress) -> Array:
+    estimate, (allowed, doubtful, unsettled) = progress.estimate, progress.verdict
+    if be.readable(unsettled) and not be.any(unsettled):
+        return unsettled
     floor = 2 * _floor(be, system, estimate.size, estimate.squares, precision)
     # Each step starts from rounded coefficients, and leaves a share of their rounding.
     stalled = system.error * system.stretch * eps(be) * estimate.size
     needed = (estimate.error > be.xp.maximum(allowed, floor + stalled)) & (system.error < 0.5)
-    needed = needed | loss_in_doubt(system, estimate, goal.aims)
+    needed = needed | doubtful
     return needed if precision.last else needed & (floor <= allowed)
 
 
@@ -163,9 +175,9 @@ def _corrected(
     ridges: Array,
     intercept: bool,
     precision: _Precision,
-) -> _Progress:
-    """Newton's step: the inverse of the Gram matrix times the centred gradient."""
-    xp, (old, before), n = be.xp, progress, system.root.shape[-2]
+) -> tuple[Estimate, Estimate]:
+    """After Newton's step, and before: the inverse of the Gram matrix times the gradient."""
+    xp, (old, before, _), n = be.xp, progress, system.root.shape[-2]
     gradient, residuals, squares = (high + low for high, low in sums)
     centre, pull = system.factor.centre, (ridges * old.coef.mT).mT
     rise = residuals / centre.weight if intercept else xp.zeros_like(residuals)
@@ -177,7 +189,7 @@ def _corrected(
 
     # The step is kept apart from the coefficients: rounding their sum would spoil the intercept.
     coef, coef_lost = twofold.total(old.coef, step)
-    level, level_lost = _intercept(be, point, rise - centre.mean[..., :n] @ step)
+    level, level_lost = _intercept(be, point, rise - centre.mean[..., :n] @ step, precision)
     left = xp.where(squares < gained, 0.0, squares - gained)
     left = left + cost_of_moving(be, system.factor, coef_lost, level_lost)
     size = _size(be, system, coef)
@@ -190,16 +202,19 @@ def _corrected(
     worse = xp.sqrt(squares) > 1.001 * xp.sqrt(before.squares) + rounding
     measured = old._replace(squares=squares, error=0 * squares, doubt=0 * squares)
 
-    def taken_back(progress: _Progress) -> _Progress:
-        restored = (map(functools.partial(xp.where, worse), before, each) for each in progress)
-        return _Progress(*(Estimate(*fields) for fields in restored))
+    def restored(estimate: Estimate) -> Estimate:
+        return Estimate(*map(functools.partial(xp.where, worse), before, estimate))
 
-    return be.branch(worse, taken_back, _Progress(new, measured))
+    return be.branch(worse, lambda _: (restored(new), restored(measured)), (new, measured))
 
 
-def _intercept(be: Backend, point: residual.Point, change: Array) -> twofold.Pair:
+def _intercept(
+    be: Backend, point: residual.Point, change: Array, precision: _Precision
+) -> twofold.Pair:
     """The point's intercept plus a small change. Its terms may be far larger than it is."""
     n = point.coef.shape[-2]
-    terms = twofold.multiply(be, point.shift[..., :n].mT, (point.coef, 0.0))
-    high, low = twofold.column_sums(be, terms)
-    return twofold.total(*twofold.total(point.shift[..., n:], -high, point.level, -low, change))
+    x_shift, y_shift = point.shift[..., :n], point.shift[..., n:]
+    if not precision.slices:
+        return (y_shift - x_shift @ point.coef) + (point.level + change), 0.0
+    high, low = twofold.column_sums(be, twofold.multiply(be, x_shift.mT, (point.coef, 0.0)))
+    return twofold.total(*twofold.total(y_shift, -high, point.level, change - low))

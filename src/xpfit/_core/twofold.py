@@ -14,10 +14,10 @@ from xpfit._core.precision import eps, tiny
 Pair = tuple[Array, Array]
 
 
-def power_of_two(be: Backend, x: Array) -> Array:
+def power_of_two(be: Backend, x: Array, least: float = 0.0) -> Array:
     """The power of two at or just below ``x``, kept far enough from the limits to invert."""
-    least = tiny(be) / eps(be)
-    x = be.xp.where(x > least, be.xp.where(x < 1 / least, x, 1 / least), least)
+    safe = tiny(be) / eps(be)
+    x = be.xp.clip(x, min=max(least, safe), max=1 / safe)
     return (be.xp.nextafter(x, 2 * x) - x) * (1 / eps(be))
 
 
@@ -53,8 +53,7 @@ def cut(be: Backend, x: Array, bits: int, count: int) -> list[Array]:
 
 def fitting(be: Backend, peak: Array, bits: int) -> Array:
     """The power of two that brings values up to ``peak`` within ``bits`` whole bits."""
-    least = tiny(be) ** 0.5
-    return 2.0 ** (bits - 1) / power_of_two(be, peak + least)
+    return 2.0 ** (bits - 1) / power_of_two(be, peak, tiny(be) ** 0.5)
 
 
 def matmul(
