@@ -25,7 +25,7 @@ def basis_functions(kind, m, n, width):
 
 def assert_as_good_as_lapack(case, fit):
     cost = case.cost(host(fit.intercept), host(fit.coef))
-    rounding = (4 * case.rounding(*case.lapack)) ** 2  # all that is left of an exact interpolation
+    rounding = case.rounding(*case.lapack) ** 2  # all that is left of an exact interpolation
     best = case.cost(*case.lapack)
     slack = rounding if best <= rounding else 0
     assert cost <= 1.25 * best + slack

@@ -51,11 +51,24 @@ class Case:
         return np.linalg.norm(self.centred[:, :-1], axis=0)
 
     @cached_property
+    def noise(self):
+        """Each column's, as the manual defines it."""
+        return 2 * self.eps * np.sqrt(self.w @ self.X.astype(float) ** 2) + 64 * EPS * self.norms
+
+    @cached_property
     def clearances(self):
-        """The singular values, in units of the columns' noise as the manual defines it."""
-        raw = np.sqrt(self.w @ self.X.astype(float) ** 2)
-        noise = 2 * self.eps * raw + 64 * EPS * self.norms
-        return scipy.linalg.svdvals(self.centred[:, :-1] / np.where(noise > 0, noise, 1))
+        """The singular values, in units of the columns' noise."""
+        return scipy.linalg.svdvals(self.centred[:, :-1] / np.where(self.noise > 0, self.noise, 1))
+
+    @cached_property
+    def least_norm_fits_noise(self):
+        """Whether, for some y, the noise of wide columns matters as much to the fit as they do."""
+        m, n = self.X.shape
+        if m >= n:
+            return False
+        units = np.eye(m)[self.w > 0] / np.sqrt(self.w[self.w > 0])[:, None]
+        coefs = [exact(self.X, y, self.weights, **self.options)[1] for y in units]
+        return np.linalg.norm(coefs * self.noise) > 0.5
 
     @cached_property
     def rank(self):
@@ -109,6 +122,14 @@ class Case:
         residual = np.sqrt(2 * self.w.sum() * self.cost(*self.solution))
         return 10 * self.eps * self.condition * (1 + self.condition * residual / size)
 
+    @cached_property
+    def effect_of_rounding(self):
+        """The error that comes of moving each column by eps of its size, as a QR does."""
+        moves = np.random.default_rng(0).standard_normal((4, *self.X.shape))
+        moves *= self.noise / 2 / np.sqrt(np.where(self.w > 0, self.w, np.inf))[:, None]
+        moved = (exact(self.X + move, self.y, self.weights, **self.options) for move in moves)
+        return max(self.error(coef) for _, coef in moved)
+
     def squared_error(self, intercept, coef):
         """The weighted mean of the squared residuals, about a row so that offsets cost nothing."""
         X, y, coef = self.X.astype(LONG), self.y.astype(LONG), np.asarray(coef, LONG)
@@ -131,6 +152,7 @@ class Case:
         return theta[0], theta[1:]
 
     def rounding(self, intercept, coef):
-        """How far one rounding of each value in X and y can move a typical residual."""
+        """How far the columns' noise, and rounding the sum, can move a typical residual."""
         terms = abs(self.X.astype(float)) @ abs(coef) + abs(intercept) + abs(self.y)
-        return self.eps * np.sqrt(np.average(terms**2, weights=self.w))
+        of_columns = self.noise @ abs(coef) / np.sqrt(self.w.sum())
+        return of_columns + 4 * self.eps * np.sqrt(np.average(terms**2, weights=self.w))

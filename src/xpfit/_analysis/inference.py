@@ -94,7 +94,7 @@ def _summarised(fit: Fit, given: Source, own: Basis, overall: Basis, cov: str) -
     else:
         again = overall.sums()
         figures |= _by_target(overall, again, counts, _covariance(overall, again, counts, cov)[0])
-    perfect = _perfect(own, sums)  # where a test would weigh rounding errors
+    perfect = sums.squares <= _rounding(own)  # where a test would weigh rounding errors
     figures |= {name: be.xp.where(perfect, math.nan, figures[name]) for name in ("t", "f")}
     figures |= _p_values(be, figures, cov, df_model, df_resid)
 
@@ -147,14 +147,14 @@ def _p_values(
     }
 
 
-def _size(basis: Basis) -> Array:
-    """The squared size of the terms that make up the predictions."""
+def _rounding(basis: Basis) -> Array:
+    """The sum of squares that comes of rounding the terms which make up the predictions."""
     be, system, (coef, intercept) = basis.source.backend, basis.system, basis.point
-    return be.squares(system.norms.mT * coef) + system.factor.centre.weight * intercept**2
-
-
-def _perfect(basis: Basis, sums: Sums) -> Array:
-    return sums.squares <= (4 * eps(basis.source.backend, basis.source.dtype)) ** 2 * _size(basis)
+    weight, mean = system.factor.centre.weight, system.factor.centre.mean[:, : coef.shape[0]]
+    terms = be.squares(system.norms.mT * coef) + weight * (
+        be.squares(mean.mT * coef) + intercept**2
+    )
+    return (4 * eps(be, basis.source.dtype)) ** 2 * terms
 
 
 def _obstacle(fit: Fit, basis: Basis, sums: Sums, df_resid: int) -> str | None:
@@ -165,8 +165,9 @@ def _obstacle(fit: Fit, basis: Basis, sums: Sums, df_resid: int) -> str | None:
     if not df_resid:
         return "no degrees of freedom are left"
     excess = scores.squares_of_factor(be, factor._replace(rest=0 * factor.rest), *basis.point)
-    rounding = targets(be, basis.source.dtype).descent ** 2 * _size(basis)
-    if be.any(excess > sums.squares / df_resid / 100 + rounding):  # a tenth of a standard error
+    size = be.squares(basis.system.norms.mT * basis.point[0])
+    allowed = _rounding(basis) + targets(be, basis.source.dtype).descent ** 2 * size
+    if be.any(excess > sums.squares / df_resid / 100 + allowed):  # a tenth of a standard error
         return "the fit is not the least-squares solution for these rows and weights"
     return None
 

@@ -62,11 +62,13 @@ def cross_validate(
         found = _by_merging(source, division, penalty, intercept)
         answer, r2, mse = found or _by_refitting(source, division, penalty, intercept)
         r2 = be.xp.where(be.from_numpy(division.lengths[:, None, None] < 2), np.nan, r2)
-    results = {"r2": r2, "mse": mse} | dict(zip(answer._fields[:3], answer[:3], strict=True))
-    results = without_derivative(given, results, ridge)
-    several = source.labels.several_targets
-    r2, mse = (per_target(be, results.pop(name), source.dtype, several) for name in ("r2", "mse"))
-    return CrossValidation(r2, mse, as_fit(source, answer._replace(**results), penalty, intercept))
+        r2, mse = (
+            per_target(be, x, source.dtype, source.labels.several_targets) for x in (r2, mse)
+        )
+        scored = without_derivative(given, {"r2": r2, "mse": mse}, ridge)
+        solution = {"coef": answer.coef, "intercept": answer.intercept, "loss": answer.loss}
+        answer = answer._replace(**without_derivative(given, solution, ridge))
+        return CrossValidation(**scored, fit=as_fit(source, answer, penalty, intercept))
 
 
 class _Division(NamedTuple):
@@ -106,8 +108,8 @@ def _by_merging(
     aims = targets(be, source.dtype)
     safe, system, status = ladder.decompose(training, ridge, intercept, aims.factor)
     estimate = refine.on_factor(be, system)
-    goal = refine.Goal(aims._replace(solution=aims.promise), each=False)
-    if is_double(be) and be.any(estimate.error > refine.judge(be, system, estimate, goal).allowed):
+    size = be.xp.maximum(estimate.size, system.y_norm)
+    if is_double(be) and be.any(estimate.error > aims.promise * size):
         return None
     answer = from_estimate(be, system, estimate, status, safe.rows.units, source.dtype)
     return _Scored(answer, *scores.of_factor(be, held, *_as_returned(source, answer)))

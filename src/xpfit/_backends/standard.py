@@ -4,7 +4,7 @@ import contextlib
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 import numpy as np
 
@@ -39,6 +39,15 @@ class Backend(Algebra):
     def branch(self, needed: Array, step: Callable[[State], State], state: State) -> State:
         """Take ``step`` if any problem in the stack needs it."""
         return step(state) if self.any(needed) else state
+
+    def select(self, flags: Array, chosen: State, other: State) -> State:
+        """``where`` on each array of two records, so that a stack's problems keep their own."""
+        if chosen is other:
+            return chosen
+        if not isinstance(chosen, tuple):
+            return self.xp.where(flags, chosen, other)
+        pairs = zip(chosen, cast(tuple[Any, ...], other), strict=True)
+        return cast(State, type(chosen)(*(self.select(flags, *pair) for pair in pairs)))
 
     def loop(
         self,

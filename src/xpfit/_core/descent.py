@@ -59,6 +59,7 @@ class OnFactor(NamedTuple):
     optimum: Array  # its coefficients, of least norm, in the caller's units
     lift: Array  # takes a residual to the coefficients of least norm, less those
     mean: Array  # of the columns, in the caller's units
+    y_mean: Array
 
     def forward(self, be: Backend, d: Array) -> Array:
         return self.matrix @ d
@@ -137,9 +138,10 @@ def _rows_are_cheaper(source: Source, epochs: int) -> bool:
 
 def _gains(be: Backend, centre: Centre, squares: Array, ridged: Array, plan: Plan) -> Array:
     """One over each column's deviation, and zero for one that is constant but for rounding."""
-    varies = rank.varies(be, centre, squares, plan.dtype)
     # A ridge adds curvature that a z-score ignores, so the solver's own scaling counts it.
-    deviation = be.xp.sqrt((ridged if plan.rate is None else squares) / centre.weight)
+    curvature = ridged if plan.rate is None else squares
+    varies = (squares > 0) & (be.xp.sqrt(curvature) > rank.noise(be, centre, squares, plan.dtype))
+    deviation = be.xp.sqrt(curvature / centre.weight)
     return be.xp.where(varies, 1 / be.xp.where(varies, deviation, 1.0), 0.0)
 
 
@@ -171,6 +173,7 @@ def _on_factor(
             optimum=estimate.coef * units.X.mT / units.y,
             lift=system.root * units.X.mT / share,
             mean=x_mean / units.X,
+            y_mean=centre.mean[..., n:] / units.y,
         ),
         frame=Frame(
             (gain * units.X).mT, removed / units.X, units.y, (gain == 0) & (system.squares > 0)

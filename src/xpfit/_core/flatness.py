@@ -63,9 +63,15 @@ def is_blurred(be: Backend, problem: Problem, plan: Plan, state: State) -> Array
 
 @compiled
 def least_norm(
-    be: Backend, problem: Problem, plan: Plan, state: State, coef: Array, limit: float
+    be: Backend,
+    problem: Problem,
+    plan: Plan,
+    state: State,
+    coef: Array,
+    intercept: Array,
+    limit: float,
 ) -> tuple[Array, Array, Array]:
-    """The coefficients of least norm that predict as ``coef`` do, X's means, and any failure.
+    """The coefficients of least norm that predict as these do, their intercept, and any failure.
 
     Descent reaches the least norm in the units that it runs in, and from zero. So on the rows it
     runs once more, with one scale for all columns.
@@ -73,7 +79,8 @@ def least_norm(
     xp, operator, frame = be.xp, problem.operator, problem.frame
     if isinstance(operator, OnFactor):
         least = operator.optimum + operator.lift @ state.residual[..., 1:, :] / frame.unit
-        return least, operator.mean, xp.zeros_like(state.running)
+        level = operator.y_mean + state.residual[..., :1, :] / frame.unit
+        return least, level - operator.mean @ least, xp.zeros_like(state.running)
     operator = operator._replace(gain=None, mean=None, ridge=None)
     mean = frame.mean
     if plan.intercept and not plan.standardize:
@@ -96,4 +103,5 @@ def least_norm(
     gap = epochs.loss_at(be, projection, operator.forward(be, found.change - known))
     allowed, condition = targets(be, plan.dtype).descent, xp.sqrt(found.steepest / found.flattest)
     failed = found.running | (gap > allowed**2 * near) | (problem.noise * condition > allowed)
-    return xp.where(failed, coef, frame.to_caller(be.cast(found.change))[0]), mean, failed
+    least = xp.where(failed, coef, frame.to_caller(be.cast(found.change))[0])
+    return least, intercept + float(plan.intercept) * mean @ (coef - least), failed

@@ -15,7 +15,7 @@ from xpfit._core import refine
 from xpfit._core import system as systems
 from xpfit._core.factor import Compressed, Factor, householder, scaled, uncentred, unscaled
 from xpfit._core.graded import graded_factor
-from xpfit._core.moments import Moments, moments, whitened_moments
+from xpfit._core.moments import Moments, Whitening, moments, whitened_moments
 from xpfit._core.precision import ROUNDING, eps, targets
 from xpfit._core.system import System
 from xpfit._core.units import out_of_range, penalty, rescue, safe_units
@@ -138,9 +138,9 @@ def _by_cholesky(
 
     def twice(state: tuple[System, Array]) -> tuple[System, Array]:
         first, _ = state
-        by = systems.whitening(be, first)
+        by = Whitening(first.root, first.factor.qy)
         found = whitened_moments(source, intercept, first.factor.centre.mean, by)
-        second = systems.from_whitened(be, found, first, by, ridges, source.dtype)
+        second = systems.from_whitened(be, found, first, ridges, source.dtype)
         return second, _lacking(be, second, status, demand)
 
     system = be.branch(again, in_widest, start.system)

@@ -33,10 +33,10 @@ class Moments(NamedTuple):
 
 
 class Whitening(NamedTuple):
-    """A first factor's inverse and solution, which leave the columns and y nearly orthogonal."""
+    """A first factor's inverse and y along its columns, which leave all nearly orthogonal."""
 
     root: Array
-    coef: Array
+    loads: Array
 
 
 def moments(source: Source, intercept: bool, dtype: Any, *, products: bool = True) -> Moments:
@@ -46,7 +46,7 @@ def moments(source: Source, intercept: bool, dtype: Any, *, products: bool = Tru
 
 
 def whitened_moments(source: Source, intercept: bool, mean: Array, by: Whitening) -> Moments:
-    """The moments of ``[X @ root, y - X @ coef]`` about ``mean``, their ``centre.shift``."""
+    """The moments of ``W = X @ root`` and ``y - W @ loads``, about ``mean``."""
     wide = source.backend.wide
     result: Moments = source.reduce(_of_part, merge, intercept, wide, True, mean, by)
     return result
@@ -179,7 +179,8 @@ def _products(
 ) -> tuple[Array, ...]:
     X, y, ones = centred(block, shift_x, shift_y, dtype)
     if by is not None:
-        X, y = X @ by.root, y - X @ by.coef
+        X = X @ by.root
+        y = y - X @ by.loads  # by the rounded columns, so that y takes no error of its own
     return block.backend.products(X, y, ones)
 
 

@@ -26,10 +26,11 @@ def conclude(
         return last
 
     def of_least_norm(last: Outcome) -> Outcome:
-        coef, mean, failed = flatness.least_norm(be, problem, plan, state, last.coef, limit)
-        coef = be.xp.where(wanted, coef, last.coef)
-        intercept = last.intercept + float(plan.intercept) * mean @ (last.coef - coef)
-        return Outcome(coef, intercept, last.unfinished | (wanted & failed), last.blurred)
+        coef, intercept, failed = flatness.least_norm(
+            be, problem, plan, state, last.coef, last.intercept, limit
+        )
+        least = Outcome(coef, intercept, last.unfinished | failed, last.blurred)
+        return be.select(wanted, least, last)
 
     wanted = _is_one_of_many(be, problem, state)
     return be.branch(wanted, of_least_norm, last)

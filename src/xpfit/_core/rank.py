@@ -48,8 +48,9 @@ def beyond_noise(be: Backend, F: Array) -> Singular:
     return Singular(left, values, right, values > 1 + 2 * eps(be) * values[..., :1])
 
 
-def denoised(be: Backend, factor: Factor, noise: Array) -> Factor:
-    """The factor without the rows that hold only rounding error."""
+def denoised(be: Backend, factor: Factor) -> Factor:
+    """The factor without the rows that hold only the rounding error of factoring."""
+    noise = factoring_noise(be) * be.xp.sqrt(be.squares(factor.R))
     left, _, _, kept = beyond_noise(be, factor.R / be.xp.where(noise > 0, noise, 1.0))
     qy, keep = left.mT @ factor.qy, be.cast(kept).mT
     rest = be.xp.sqrt(factor.rest**2 + be.squares(qy * (1 - keep)))

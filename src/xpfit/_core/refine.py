@@ -26,6 +26,7 @@ class Estimate(NamedTuple):
 class Goal(NamedTuple):
     aims: Targets
     each: bool  # whether every figure is to be right by itself, since passes cost nothing
+    leeway: float = 1.0  # by this factor an estimate may miss the aim, and not be corrected
 
 
 class _Precision(NamedTuple):
@@ -83,7 +84,7 @@ def judge(be: Backend, system: System, estimate: Estimate, goal: Goal) -> Verdic
     allowed = _error_allowed(be, system, estimate, goal)
     rounding = (goal.aims.eps / 4 * system.y_norm) ** 2  # no squares are known better than y is
     doubtful = estimate.doubt > goal.aims.rough_loss * estimate.squares + rounding
-    return Verdict(allowed, doubtful, doubtful | ~(estimate.error <= allowed))
+    return Verdict(allowed, doubtful, doubtful | ~(estimate.error <= goal.leeway * allowed))
 
 
 def _error_allowed(be: Backend, system: System, estimate: Estimate, goal: Goal) -> Array:
@@ -107,16 +108,17 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool, goal:
     """Iterate with the plainest residual that can reach the goal."""
     if isinstance(source, Compressed):  # it has no rows left to consult
         return on_factor(source.backend, system)
-    be, estimate = source.backend, solve(source.backend, system)
+    be = source.backend
+    estimate = be.branch(system.error > 0.01, lambda _: on_factor(be, system), solve(be, system))
     levels: tuple[int, ...] = (0,)  # how many slices; float32 data has float64 for extra digits
     if source.dtype == be.wide:
-        levels = (0, 1, 2) if is_double(be) else (0, 1)
-        levels = levels if be.readable(estimate.error) else levels[1:]  # less to compile
+        levels = (0, 1, 2, 3) if is_double(be) else (0, 1)
+        levels = levels if be.readable(estimate.error) else levels[1::2]  # less to compile
     *stack, m, n = source.shape
     k = math.prod(estimate.size.shape) // math.prod(stack)  # a path has targets for each ridge
     rows = be.block_rows((*stack, m, 2 * max(n, 4 * k)))
     rows = min(rows, 1 << (16 if is_double(be) else 12))  # each doubling costs a slice half a bit
-    bits = twofold.slice_bits(be, max(2 * rows, n))
+    bits = twofold.slice_bits(be, max(min(2 * rows, m), n))
 
     def step(precision: _Precision, _: Any, progress: _Progress) -> _Progress:
         point, slices = _point(be, system, progress.estimate.coef), precision.slices
@@ -202,10 +204,10 @@ def _corrected(
     worse = xp.sqrt(squares) > 1.001 * xp.sqrt(before.squares) + rounding
     measured = old._replace(squares=squares, error=0 * squares, doubt=0 * squares)
 
-    def restored(estimate: Estimate) -> Estimate:
-        return Estimate(*map(functools.partial(xp.where, worse), before, estimate))
+    def taken_back(_: object) -> tuple[Estimate, Estimate]:
+        return be.select(worse, before, new), be.select(worse, before, measured)
 
-    return be.branch(worse, lambda _: (restored(new), restored(measured)), (new, measured))
+    return be.branch(worse, taken_back, (new, measured))
 
 
 def _intercept(

@@ -47,14 +47,16 @@ def row_space(be: Backend, R: Array, noise: Array, units: Array, penalty: Array)
     noise = xp.where(noise > 0, noise, 1.0)
     F, ridge = R / noise, xp.sqrt(xp.zeros_like(noise) + penalty) / noise
     V, values, kept = _directions(be, F, held)
-    exact = V / factoring_noise(be)  # rows that span the same, with no noise but their own
+    wide = R.shape[-2] < R.shape[-1]
+    directions = xp.where(kept.mT, F / values.mT, 0.0) if wide else V
+    exact = directions / factoring_noise(be)  # rows that span the same, with no noise but their own
     by_callers = xp.log(noise) if units is None else xp.log(noise) - xp.log(units)
     by_noise = -xp.log(xp.hypot(ridge, xp.ones_like(ridge)))
     weakest = xp.min(xp.where(kept, values, math.inf), axis=-1, keepdims=True)
 
     def attempt(_: Any, last: _Attempt) -> _Attempt:
         size = xp.where(last.failed, by_noise, by_callers)
-        graded = last.failed | (R.shape[-2] < R.shape[-1])
+        graded = last.failed | wide
         blur = xp.where(graded, 0.0, 16 / weakest**2)
         basis, dependent = _least_norm(be, xp.where(graded, exact, F), V, kept, size, blur)
         basis = basis @ be.invert_upper(be.qr_upper(Span(basis, kept, None).rows(be, F, ridge)))
@@ -75,10 +77,14 @@ def _directions(be: Backend, F: Array, held: Array) -> tuple[Array, Array, Array
         _, values, V, kept = rank.beyond_noise(be, F)
         return V * be.cast(kept).mT, values, kept
     # A wide factor is graded: its rows are the singular directions, exact beyond what an SVD gives.
-    values = xp.sqrt(be.squares(F.mT))
-    count = xp.sum(be.cast(values > 1), axis=-1, keepdims=True)
-    kept = held | (be.from_numpy(np.arange(F.shape[-2]), be.wide) < count)
-    return (xp.linalg.qr(F.mT)[0] * be.cast(kept)).mT, values, kept
+    values, (Q, triangle) = xp.sqrt(be.squares(F.mT)), xp.linalg.qr(F.mT)
+    numbers = be.from_numpy(np.arange(1, F.shape[-2] + 1), be.wide)
+    above_noise = xp.sum(be.cast(values > 1), axis=-1, keepdims=True)
+    # A ridge that outweighs the noise makes every direction count, but a repeated row has none.
+    is_new = xp.abs(be.diagonal_of(triangle)) > eps(be) ** 1.25 * values[..., :1]
+    all_there_are = xp.max(numbers * be.cast(is_new), axis=-1, keepdims=True)
+    kept = numbers <= xp.where(held, all_there_are, above_noise)
+    return (Q * be.cast(kept)).mT, values, kept
 
 
 def _least_norm(
@@ -129,5 +135,6 @@ def _combinations(be: Backend, F: Array, chosen: Array, kept: Array) -> tuple[Ar
     Q, R = xp.linalg.qr(F @ chosen.mT)
     inverse = be.invert_upper(R + be.diagonal(be.cast(~kept))) * be.cast(kept)
     T, itself = inverse @ (Q.mT @ F), xp.sum(chosen, axis=-2, keepdims=True) > 0
+    T = T + inverse @ (Q.mT @ (F - (F @ chosen.mT) @ T))  # so that small entries are right too
     clean = xp.where(be.squares(inverse.mT).mT * (1 + be.squares(T)) < T * T, T, 0.0)
     return xp.where(itself, chosen, T), xp.where(itself, chosen, clean)

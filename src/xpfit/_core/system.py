@@ -9,7 +9,7 @@ import numpy as np
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import rank
 from xpfit._core.factor import Factor, padded
-from xpfit._core.moments import Centre, Moments, Whitening
+from xpfit._core.moments import Centre, Moments
 from xpfit._core.precision import ROUNDING, eps, tiny
 from xpfit._core.span import Span, row_space
 
@@ -48,30 +48,25 @@ def from_moments(be: Backend, found: Moments, penalty: Array, dtype: Any, stored
 
 
 @compiled
-def whitening(be: Backend, first: System) -> Whitening:
-    return Whitening(first.root, first.root @ first.factor.qy)
-
-
-@compiled
 def from_whitened(
-    be: Backend, found: Moments, first: System, by: Whitening, penalty: Array, stored: Any
+    be: Backend, found: Moments, first: System, penalty: Array, stored: Any
 ) -> System:
     """CholeskyQR2: correct ``first`` by the factor of the columns that it has whitened."""
-    xp, n, dead = be.xp, first.root.shape[-1], first.dependent
+    xp, n, dead, loads = be.xp, first.root.shape[-1], first.dependent, first.factor.qy
     # The ridge's rows are whitened too. Their targets are zero.
-    ridge = xp.sqrt(_as_row(be, penalty, first.norms)).mT
-    X, y = ridge * by.root, -ridge * by.coef
+    X = xp.sqrt(_as_row(be, penalty, first.norms)).mT * first.root
+    y = -X @ loads
     squares = found.squares + xp.concat([be.squares(X), be.squares(y)], axis=-1)
     gram = found.xx + X.mT @ X + be.diagonal(be.cast(dead))
     second, root = _cholesky(
         be, found._replace(squares=squares, xy=found.xy + X.mT @ y), gram, dead
     )
     weight, shift, offset = found.centre
-    x_offset = offset[..., :n] @ first.factor.R
-    offset = xp.concat([x_offset, offset[..., n:] + x_offset @ by.coef], axis=-1)
+    y_offset = offset[..., n:] + offset[..., :n] @ loads
+    offset = xp.concat([offset[..., :n] @ first.factor.R, y_offset], axis=-1)
     offset = xp.where(xp.isfinite(offset), offset, 0.0)  # in a stack, some may have had no factor
     R, root = second.R @ first.factor.R, first.root @ root
-    factor = Factor(Centre(weight, shift, offset), R, R @ by.coef + second.qy, second.rest)
+    factor = Factor(Centre(weight, shift, offset), R, second.R @ loads + second.qy, second.rest)
     squares = xp.where(first.squares == 0, 0.0, xp.abs(be.squares(R) - penalty))
     system = _assess(be, factor, root, squares, penalty, dead, stored)
     # Whitening by a product instead of a solve adds error unless R's rows fall off with its pivots.
@@ -102,7 +97,7 @@ def from_factor(be: Backend, factor: Factor, penalty: Array, scale: Array, store
     squares = be.squares(factor.R)
     noise = rank.noise(be, factor.centre, squares, stored)
 
-    def of_least_norm(_: object) -> System:
+    def of_least_norm() -> System:
         span = row_space(be, factor.R, noise, scale, penalty)
         reduced, root = _within(be, factor, penalty, span)
         system = _assess(be, reduced, root, squares, penalty, span.dependent, stored)
@@ -114,15 +109,14 @@ def from_factor(be: Backend, factor: Factor, penalty: Array, scale: Array, store
         return _assess(be, reduced, root, squares, penalty, none, stored)
 
     if rows < n:
-        system = of_least_norm(None)
+        system = of_least_norm()
     else:
         system = of_full_rank(factor)
         # Where a small ridge alone holds dependent columns, it would let their noise fit y.
         fragile = (system.condition > 100) & (_as_row(be, penalty, squares) > 0)
-        system = be.branch(
-            fragile, lambda _: of_full_rank(rank.denoised(be, factor, noise)), system
-        )
-        system = be.branch(~(system.error == 0), of_least_norm, system)
+        system = be.branch(fragile, lambda _: of_full_rank(rank.denoised(be, factor)), system)
+        sound = (system.error == 0) | rank.holds(be, _as_row(be, penalty, squares), noise)
+        system = be.branch(~sound, lambda full: be.select(sound, full, of_least_norm()), system)
     return system._replace(error=ROUNDING * eps(be) * system.condition)
 
 
