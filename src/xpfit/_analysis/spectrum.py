@@ -8,7 +8,7 @@ import numpy as np
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import ladder, rank, refine
 from xpfit._core.answer import solution, unscaled_root
-from xpfit._core.precision import eps, targets
+from xpfit._core.precision import ROUNDING, eps, targets
 from xpfit._core.system import System
 from xpfit._core.units import penalty
 from xpfit._data.flaws import refuse
@@ -101,7 +101,8 @@ def _with_ridges(be: Backend, system: System, values: Array, steps: Array, kept:
     xp, factor, ratios = be.xp, system.factor, steps[:, None, None] * values
     taken = xp.sum(_shrinkage(be, values, steps) * factor.qy**2, axis=-2, keepdims=True)
     gains, weakest = 1 / (1 + ratios**2), max(kept - 1, 0)
-    # Each singular value is off by eps times the largest, which tells most where it is small.
-    blur = eps(be) * ratios[:, :1, :] * gains[:, weakest : weakest + 1, :] * system.stretch
+    # Each singular value is off by some eps times the largest, which tells most where it is small.
+    rounding = 4 * ROUNDING * eps(be) * ratios[:, :1, :]
+    blur = rounding * gains[:, weakest : weakest + 1, :] * system.stretch
     factor = factor._replace(rest=xp.sqrt(factor.rest**2 + taken))
     return system._replace(factor=factor, gains=gains, error=system.error + blur)

@@ -33,7 +33,7 @@ class _Precision(NamedTuple):
     """That of a residual."""
 
     slices: int
-    bits: int  # of each slice
+    extra_bits: int  # beyond those of the widest float
     last: bool  # there is no finer one
 
 
@@ -119,6 +119,8 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool, goal:
     rows = be.block_rows((*stack, m, 2 * max(n, 4 * k)))
     rows = min(rows, 1 << (16 if is_double(be) else 12))  # each doubling costs a slice half a bit
     bits = twofold.slice_bits(be, max(min(2 * rows, m), n))
+    # Slices are cut to the largest weighted residual, which in a heavy row dwarfs the others.
+    lost = 0 if source.rows.weights is None else bits // 3
 
     def step(precision: _Precision, _: Any, progress: _Progress) -> _Progress:
         point, slices = _point(be, system, progress.estimate.coef), precision.slices
@@ -133,7 +135,7 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool, goal:
         unsettled = progress.verdict.unsettled
         if be.readable(unsettled) and not be.any(unsettled):
             break
-        precision = _Precision(slices, bits, slices == levels[-1])
+        precision = _Precision(slices, max(slices * bits - lost, 0), slices == levels[-1])
         needed = functools.partial(_needed, be, system, precision)
         progress = be.loop(functools.partial(step, precision), progress, needed, _MAX_STEPS)
     return progress.estimate
@@ -143,7 +145,7 @@ def _floor(
     be: Backend, system: System, size: Array, squares: Array, precision: _Precision
 ) -> Array:
     """The error that the residual's own rounding leaves."""
-    rounding = 2 * eps(be) * 2.0 ** -(precision.slices * precision.bits) * system.condition
+    rounding = 2 * eps(be) * 2.0 ** -precision.extra_bits * system.condition
     return rounding * _sensitivity(system, size, be.xp.sqrt(squares))
 
 
