@@ -158,6 +158,11 @@ def test_a_small_ridge_on_wide_data_is_reached_or_warned_of(lib, ridge):
         xpfit.gradient_descent(lib(X, np.float32), lib(y), ridge=1e-8)
 
 
+def test_a_huge_mean_of_y_does_not_end_descent_early(lib):
+    X, y = problem(condition=30)
+    assert_close(xpfit.gradient_descent(lib(X), lib(y + 1e14)).coef, exact(X, y + 1e14)[1], 1e-8)
+
+
 def test_a_constant_target(lib):
     fit = xpfit.gradient_descent(lib(problem()[0]), lib(np.full(60, 0.1)))
     assert_close(fit.coef, np.zeros(4))

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from libraries import assert_close
 from oracles import exact, problem
+from search.truth import Case
 from sklearn import linear_model
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
@@ -44,6 +45,15 @@ def test_partial_fit(solver, intercept, first):
     )
     with pytest.raises(ValueError, match="partial_fit for every batch"):
         model.fit(X[:3], y[:3]).partial_fit(X, y)
+
+
+@pytest.mark.parametrize("condition", [30, 100, 1e4])
+def test_partial_fit_continues_accurately_to_another_solution(condition):
+    X, y = problem(6000, 4, condition)
+    y[3000:] *= -2
+    model = LinearRegression().fit(X[:3000], y[:3000]).partial_fit(X[3000:], y[3000:])
+    case = Case(X, y)
+    assert case.error(model.coef_) <= max(1e-12, case.like_a_qr)
 
 
 def test_partial_fit_never_continues_from_what_it_lacks():

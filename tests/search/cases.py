@@ -36,7 +36,7 @@ def draw(seed, double=True):
         f"{'scaled, ' * scaled}weights {weighting}, noise {noise:.0e}, ridge {ridge:.0e}"
         f"{'' if intercept else ', no intercept'}"
     )
-    return Case(X, y.astype(dtype), weights, ridge, intercept, name)
+    return Case(X, y.astype(dtype), weights, ridge, intercept, name, double)
 
 
 def _columns(rng, spectrum, m, n, digits):

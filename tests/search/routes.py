@@ -54,7 +54,7 @@ def check(lib, case, intercept, coef, loss, status, limit=None, streamed=False):
         assert status == (Status.RANK_DEFICIENT if deficient else Status.OK), f"status {status}"
     if case.solution is not None and case.rank:
         unrefined, limit = streamed or limit, limit or case.promise
-        if streamed or not lib.double:
+        if streamed or not case.double:
             limit = max(limit, case.like_a_qr)
         if case.rank < len(coef) and (streamed or len(coef) <= len(case.X)):
             limit += 1 / case.clearances[case.rank - 1]  # the part that moves no prediction

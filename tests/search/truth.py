@@ -19,6 +19,7 @@ class Case:
     ridge: float = 0.0
     intercept: bool = True
     name: str = ""
+    double: bool = True  # whether the device has float64
 
     @property
     def options(self):
@@ -53,7 +54,8 @@ class Case:
     @cached_property
     def noise(self):
         """Each column's, as the manual defines it."""
-        return 2 * self.eps * np.sqrt(self.w @ self.X.astype(float) ** 2) + 64 * EPS * self.norms
+        stored = 2 * self.eps * np.sqrt(self.w @ self.X.astype(float) ** 2)
+        return stored + (64 * EPS if self.double else 8 * self.eps) * self.norms
 
     @cached_property
     def clearances(self):

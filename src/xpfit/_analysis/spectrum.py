@@ -37,7 +37,7 @@ class Spectrum(NamedTuple):
         aims, kept = targets(be, source.dtype), int(self.system.rank[0, 0])
         steps = be.from_numpy(np.sqrt(ridges - self.base))
         system = _with_ridges(be, self.system, self.values, steps, kept)
-        goal = refine.Goal(aims, each=False, leeway=max(aims.promise / aims.solution / 2, 1.0))
+        goal = refine.Goal(aims, each=False, leeway=aims.leeway)
         penalties = penalty(units, be.from_numpy(ridges[:, None, None]))
         estimate = refine.refine(source, system, penalties, self.intercept, goal)
         deficient = (ridges == 0) & (kept < source.shape[-1])

@@ -5,19 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpfit._backends import SPARSE, Array, Backend, compiled
-from xpfit._core import factor as factors
-from xpfit._core import ladder, refine, scores
-from xpfit._core.answer import Answer, from_estimate
+from xpfit._analysis.folds import Division, factor_of, fit_all_but_each, fold_factors
+from xpfit._backends import Array
+from xpfit._core import scores
+from xpfit._core.answer import Answer
 from xpfit._core.derivative import without_derivative
-from xpfit._core.factor import Compressed, Factor
-from xpfit._core.moments import Centre
-from xpfit._core.precision import is_double, targets
 from xpfit._data import frame
 from xpfit._data.array import as_array
-from xpfit._data.flaws import check_values
 from xpfit._data.prepare import concrete, has_room, memory_needed, number, prepare, single
-from xpfit._data.rows import Labels, Rows, Source
+from xpfit._data.rows import Source
 from xpfit._data.subsets import taken, without
 from xpfit._solvers.fit import Fit, per_target
 from xpfit._solvers.normal_equation import as_fit, solve
@@ -57,7 +53,7 @@ def cross_validate(
         raise TypeError("cross_validate needs the rows in memory")
     if not 2 <= operator.index(folds) <= m:
         raise ValueError(f"folds must be from 2 to the {m} rows, but it is {folds}")
-    division = _Division(m // folds + (np.arange(folds) < m % folds), seed)
+    division = Division(m // folds + (np.arange(folds) < m % folds), seed)
     with be.scope():
         found = _by_merging(source, division, penalty, intercept)
         answer, r2, mse = found or _by_refitting(source, division, penalty, intercept)
@@ -71,22 +67,6 @@ def cross_validate(
         return CrossValidation(**scored, fit=as_fit(source, answer, penalty, intercept))
 
 
-class _Division(NamedTuple):
-    """Runs of rows, after a shuffle if there is a seed."""
-
-    lengths: Array
-    seed: int | None
-
-    def order(self) -> Array:
-        m = self.lengths.sum()
-        return (
-            np.arange(m) if self.seed is None else np.random.default_rng(self.seed).permutation(m)
-        )
-
-    def folds(self) -> list[Array]:
-        return np.split(self.order(), self.lengths.cumsum()[:-1])
-
-
 class _Scored(NamedTuple):
     answer: Answer
     r2: Array
@@ -94,32 +74,25 @@ class _Scored(NamedTuple):
 
 
 def _by_merging(
-    source: Source, division: _Division, ridge: float, intercept: bool
+    source: Source, division: Division, ridge: float, intercept: bool
 ) -> _Scored | None:
-    """From each fold's factor. None if those are too large, or too rough for the promise."""
+    """From each fold's factor. None if those are too large, or cannot serve."""
     be, (m, n), folds = source.backend, source.shape, len(division.lengths)
     needed = folds * memory_needed(source, square=True)
     out_of_proportion = needed > max(1 << 28, 64 * 8 * m * n)
     if m - division.lengths[0] < n or out_of_proportion or not has_room(be, needed):
         return None
-    held = _fold_factors(source, division)
-    others = _all_but_each(be, held, folds)
-    training = Compressed(Rows(be, others.R, others.qy), source.dtype, source.labels, others)
-    aims = targets(be, source.dtype)
-    safe, system, status = ladder.decompose(training, ridge, intercept, aims.factor)
-    estimate = refine.on_factor(be, system)
-    size = be.xp.maximum(estimate.size, system.y_norm)
-    if is_double(be) and be.any(estimate.error > aims.promise * size):
+    held = fold_factors(source, division)
+    if (answer := fit_all_but_each(source, division, held, ridge, intercept)) is None:
         return None
-    answer = from_estimate(be, system, estimate, status, safe.rows.units, source.dtype)
     return _Scored(answer, *scores.of_factor(be, held, *_as_returned(source, answer)))
 
 
-def _by_refitting(source: Source, division: _Division, ridge: float, intercept: bool) -> _Scored:
+def _by_refitting(source: Source, division: Division, ridge: float, intercept: bool) -> _Scored:
     be, found = source.backend, []
     for fold in division.folds():
         answer = solve(without(source, fold), ridge, intercept)._replace(root=None, factor=None)
-        test = _compressed(source, _rows_of(source, fold, division))
+        test = factor_of(source, division.rows_of(source.rows, fold))
         r2, mse = scores.of_factor(be, test, *_as_returned(source, answer))
         found.append((*answer, r2, mse))
     *fields, r2, mse = (None if x[0] is None else be.xp.stack(x) for x in zip(*found, strict=True))
@@ -129,54 +102,6 @@ def _by_refitting(source: Source, division: _Division, ridge: float, intercept: 
 def _as_returned(source: Source, answer: Answer) -> tuple[Array, ...]:
     be = source.backend
     return tuple(be.cast(be.cast(x, source.dtype)) for x in (answer.coef, answer.intercept))
-
-
-def _rows_of(source: Source, fold: Array, division: _Division) -> list[Array]:
-    if division.seed is None:
-        return source.backend.rows(source.rows[1:4], int(fold[0]), int(fold[-1]) + 1)
-    return [taken(x, np.sort(fold)) for x in source.rows[1:4]]
-
-
-def _compressed(source: Source, arrays: list[Array]) -> Factor:
-    factor, status = ladder.compress(Source(Rows(source.backend, *arrays), source.dtype, Labels()))
-    if source.backend.any(status != 0):
-        check_values(source)
-        raise ValueError("weights are all zero in one of the folds")
-    return factor
-
-
-def _fold_factors(source: Source, division: _Division) -> Factor:
-    """Each fold's factor, stacked. If the rows are few, the folds are one stack already."""
-    be, m, lengths = source.backend, source.shape[0], division.lengths
-    if be is SPARSE or m > be.block_rows(source.shape):
-        each = (_compressed(source, _rows_of(source, fold, division)) for fold in division.folds())
-        return _mapped(lambda *x: be.xp.stack(x), *(factors.square(be, one) for one in each))
-    steps, starts = np.arange(lengths[0]), lengths.cumsum() - lengths
-    places = division.order()[np.minimum(starts[:, None] + steps, m - 1)]
-    X, y, weights = (taken(x, places) for x in source.rows[1:4])
-    present = be.from_numpy((steps < lengths[:, None])[..., None], be.wide)  # pads short folds
-    weights = present if weights is None else present * be.cast(weights)
-    return factors.square(be, _compressed(source, [X, y, weights]))
-
-
-def _mapped(function: Any, *given: Factor) -> Factor:
-    arrays = [function(*same) for same in zip(*((*f.centre, *f[1:]) for f in given), strict=True)]
-    return Factor(Centre(*arrays[:3]), *arrays[3:])
-
-
-@compiled
-def _all_but_each(be: Backend, held: Factor, folds: int) -> Factor:
-    """For each fold, the factor of the ``folds - 1`` after it in a circle, in log(folds) merges."""
-
-    def later(window: Factor, by: int) -> Factor:
-        return _mapped(lambda x: be.xp.concat([x[by:, ...], x[:by, ...]]), window)
-
-    window, length = held, 1
-    for bit in bin(folds - 1)[3:]:
-        window, length = factors.merge(be, window, later(window, length)), 2 * length
-        if bit == "1":
-            window, length = factors.merge(be, window, later(held, length)), length + 1
-    return later(window, 1)
 
 
 def split(

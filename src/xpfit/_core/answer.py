@@ -28,10 +28,10 @@ class Answer(NamedTuple):
 def by_columns(source: Source, ridge: Array, intercept: bool, reusable: bool = False) -> Answer:
     """Solve the n×n system. A well-conditioned one takes one pass and one look at a flag.
 
-    The factor of a ``reusable`` answer meets the promise by itself, so more rows can join it.
+    The factor of a ``reusable`` answer is accurate enough for more rows to join it.
     """
     be, aims = source.backend, targets(source.backend, source.dtype)
-    goal, accuracy = refine.Goal(aims, source.small), aims.promise if reusable else aims.factor
+    goal, accuracy = refine.Goal(aims, source.small), aims.kept_factor if reusable else aims.factor
     if isinstance(source, Compressed) or source.wide:
         return _with_care(source, ridge, intercept, goal, accuracy, None)
     with source.own_threads():
@@ -68,7 +68,14 @@ def _with_care(
     source, system, status = ladder.decompose(source, ridge, intercept, accuracy, start=start)
     units = source.rows.units
     estimate = refine.refine(source, system, penalty(units, ridge), intercept, goal)
+    system = system._replace(factor=_agreeing(source.backend, system.factor, estimate))
     return from_estimate(source.backend, system, estimate, status, units, source.dtype)
+
+
+@compiled
+def _agreeing(be: Backend, factor: Factor, estimate: refine.Estimate) -> Factor:
+    """The factor whose own solution is the refined one. Its error then tells only on changes."""
+    return factor._replace(qy=factor.R @ estimate.coef, rest=be.xp.sqrt(estimate.squares))
 
 
 @compiled

@@ -167,5 +167,9 @@ def _small(be: Backend, like: Array) -> float:
 
 def _limits(be: Backend, problem: Problem, plan: Plan) -> _Limits:
     first = loss_at(be, problem, problem.residual)
-    reach = None if plan.tol is None else (plan.tol * problem.size) ** 2 + eps(be) ** 2 * first
-    return _Limits(_BLOW_UP * first, reach)
+    if plan.tol is None or not isinstance(problem.operator, OnFactor):
+        return _Limits(_BLOW_UP * first, None)
+    # A mean of y, however large, is no reason to stop before the coefficients are right.
+    centred = loss_at(be, problem, problem.residual[..., 1:, :])
+    rounding = eps(be) ** 2 * (centred + eps(be) * first)
+    return _Limits(_BLOW_UP * first, (plan.tol * problem.size) ** 2 + rounding)

@@ -183,6 +183,9 @@ def _rescaled(
     xp, factor = be.xp, factor if intercept else uncentred(be, factor)
     weight, n = factor.centre.weight, factor.R.shape[-1]
     spread = xp.concat([be.peaks(factor.R), be.peaks(factor.qy) + factor.rest], axis=-1)
-    units = safe_units(be, spread / xp.sqrt(weight) + xp.abs(factor.centre.mean), weight, n, ridge)
+    peaks, heaviest = spread / xp.sqrt(weight) + xp.abs(factor.centre.mean), weight
+    if weight.ndim > 2:  # these are folds of the same rows, and share their units
+        peaks, heaviest = xp.max(peaks, axis=0), xp.max(weight, axis=0)
+    units = safe_units(be, peaks, heaviest, n, ridge)
     status = be.full(weight.shape, Status.OK.value, xp.int32)
     return scaled(be, factor, units), units, xp.where(weight > 0, status, Status.BAD_WEIGHTS.value)

@@ -14,9 +14,11 @@ class Targets(NamedTuple):
     loss: float  # likewise, and in a factor that outlives its rows
     rough_loss: float  # of the loss anywhere
     factor: float  # of a factor that refinement is to start from
+    kept_factor: float  # of one that has been refined, and that more rows may join
     tol: float  # descent's default
     descent: float  # rounding error beyond which descent cannot claim to have converged
     eps: float  # of the stored values
+    leeway: float  # by which the estimate may miss ``solution`` where many fits share a factor
 
 
 _FLOAT64 = Targets(
@@ -26,9 +28,11 @@ _FLOAT64 = Targets(
     loss=1e-9,
     rough_loss=1e-4,
     factor=1e-6,
+    kept_factor=2e-11,
     tol=1e-10,
     descent=1e-6,
     eps=2.0**-52,
+    leeway=10.0,
 )
 _FLOAT32 = Targets(
     promise=1e-5,
@@ -37,9 +41,11 @@ _FLOAT32 = Targets(
     loss=1e-3,
     rough_loss=1e-2,
     factor=2e-3,
+    kept_factor=1e-5,
     tol=1e-6,
     descent=1e-3,
     eps=2.0**-23,
+    leeway=1.0,
 )
 
 # The relative error of a blocked sum of products, or of a Householder factor, in units of eps.

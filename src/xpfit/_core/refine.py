@@ -145,7 +145,7 @@ def _floor(
     be: Backend, system: System, size: Array, squares: Array, precision: _Precision
 ) -> Array:
     """The error that the residual's own rounding leaves."""
-    rounding = 2 * eps(be) * 2.0 ** -precision.extra_bits * system.condition
+    rounding = 2 * eps(be) * 2.0**-precision.extra_bits * system.condition
     return rounding * _sensitivity(system, size, be.xp.sqrt(squares))
 
 

@@ -57,7 +57,7 @@ def row_space(be: Backend, R: Array, noise: Array, units: Array, penalty: Array)
     def attempt(_: Any, last: _Attempt) -> _Attempt:
         size = xp.where(last.failed, by_noise, by_callers)
         graded = last.failed | wide
-        blur = xp.where(graded, 0.0, 16 / weakest**2)
+        blur = xp.where(graded, factoring_noise(be), 16 / weakest**2 + eps(be) ** 0.5)
         basis, dependent = _least_norm(be, xp.where(graded, exact, F), V, kept, size, blur)
         basis = basis @ be.invert_upper(be.qr_upper(Span(basis, kept, None).rows(be, F, ridge)))
         # F now takes the basis to orthonormal columns, and noise adds its own squared norm to them.
@@ -93,7 +93,7 @@ def _least_norm(
     """A basis, and whether each column is dependent."""
     xp, chosen = be.xp, _pivots(be, V, kept, size, blur)
     # With sizes s, the least-norm θ that has T diag(s) θ = u is diag(s) Tᵀ z for some z.
-    ratio = xp.exp(xp.clip(2 * (size - chosen @ size.mT), max=-math.log(tiny(be)) / 8))
+    ratio = xp.exp(xp.clip(2 * (size - chosen @ size.mT), max=-math.log(tiny(be)) / 2))
     T, clean = _combinations(be, F, chosen, kept)
     # Zeros are right where columns depend on a few others. Elsewhere they would spoil the relation,
     # and are kept only where the ratio would magnify an error more.
@@ -101,7 +101,8 @@ def _least_norm(
     T = xp.where((4 * misfit < 1 + be.squares(T)) | (ratio > 1e4), clean, T)
     left_out = xp.sum(chosen, axis=-2, keepdims=True) == 0
     drawn_on = be.squares((clean - chosen).mT) @ chosen > 0
-    return (T * ratio).mT, left_out | drawn_on
+    basis = (T * ratio).mT
+    return basis / (be.peaks(basis) + tiny(be)), left_out | drawn_on
 
 
 def _pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Array:
@@ -109,11 +110,10 @@ def _pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Arr
     xp, (q, n) = be.xp, V.shape[-2:]
     numbers = be.from_numpy(np.arange(n), be.wide)
     count = xp.sum(be.cast(kept), axis=-1, keepdims=True)
-    least = blur + eps(be) ** 0.5
 
     def pick(index: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
         chosen, directions, left, done = state
-        clear = left >= xp.minimum(least, xp.max(left, axis=-1, keepdims=True) / 4)
+        clear = left >= xp.minimum(blur, xp.max(left, axis=-1, keepdims=True) / 4)
         merit = xp.where(clear, xp.log(xp.abs(left) + tiny(be)) / 2 + size, -math.inf)
         best = be.cast(xp.argmax(merit, axis=-1, keepdims=True))
         hot = be.cast((numbers == best) & (done < count))
