@@ -92,7 +92,7 @@ def polynomial(X: Any, degree: int) -> Any:
     rows = 1 if math.isnan(values.shape[0]) else values.shape[0]
     # There are at least n·degree terms, and counting far more would itself take long.
     count = math.comb(n + degree, n) - 1 if n * degree <= _MOST_TERMS else math.inf
-    if count > _MOST_TERMS or not has_room(be, 4 * 8 * rows * int(count)):
+    if count > _MOST_TERMS or not has_room(be, 3 * 8 * rows * int(count)):
         many = f"{count:,}" if count < math.inf else f"over {_MOST_TERMS:,}"
         raise ValueError(f"degree {degree} makes {many} columns of {n}, which is too many to hold")
     terms, names = list(monomials(n, degree)), frame.names(X)
@@ -101,20 +101,18 @@ def polynomial(X: Any, degree: int) -> Any:
 
 
 def _products(be: Backend, columns: Array, terms: list[Term], degree: int) -> Array:
-    """A row for each term, from a table of the columns' powers that ends in a row of ones."""
+    """A row for each term, from a table of the columns' powers, lowest first."""
     xp, n = be.xp, columns.shape[0]
     powers = [columns, columns * columns][:degree]
     if degree > 2:
-        bases = xp.take(columns, be.from_numpy(np.arange(2 * n, degree * n) % n), axis=0)
-        powers.append(
-            bases ** be.from_numpy(np.arange(2 * n, degree * n)[:, None] // n + 1, columns.dtype)
-        )
-    table = xp.concat([*powers, xp.ones_like(columns[:1, :])])
-    places = np.full((min(n, degree), len(terms)), degree * n)
-    for index, term in enumerate(terms):
-        places[: len(term), index] = [(power - 1) * n + j for j, power in term]
-    factors = (xp.take(table, be.from_numpy(x), axis=0) for x in places)
-    return functools.reduce(operator.imul, factors)
+        exponents, places = np.divmod(np.arange(2 * n, degree * n), n)
+        bases = xp.take(columns, be.from_numpy(places), axis=0)
+        powers.append(bases ** be.from_numpy(exponents[:, None] + 1, columns.dtype))
+    if n == 1:
+        return xp.concat(powers)
+    table = [block[j, :] for block in powers for j in range(block.shape[0])]
+    factors = ([table[(power - 1) * n + j] for j, power in term] for term in terms)
+    return xp.stack([functools.reduce(operator.mul, rows) for rows in factors])
 
 
 def monomials(n: int, degree: int) -> Iterator[Term]:

@@ -105,11 +105,11 @@ class NumpyBackend(Backend):
         lanes.check()
 
     def joins(self, m: int, n: int) -> bool:
-        return m < 1024
+        return m < 1024 or m * n < 1 << 15
 
     def shifted(self, x: Array, shift: Array, scale: Array, dtype: Any) -> Array:
         rows, n = x.shape[-2:]
-        if shift is None or n == 1 or x.size < 4096:
+        if shift is None or n == 1 or x.size < 8192:
             return super().shifted(x, shift, scale, dtype)
         by_rows = x.ndim == 2 and x.strides[0] > x.strides[1]
         if by_rows and n < 512 and (n > _NARROW or scale is None):

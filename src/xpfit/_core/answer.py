@@ -68,7 +68,8 @@ def _with_care(
     source, system, status = ladder.decompose(source, ridge, intercept, accuracy, start=start)
     units = source.rows.units
     estimate = refine.refine(source, system, penalty(units, ridge), intercept, goal)
-    system = system._replace(factor=_agreeing(source.backend, system.factor, estimate))
+    if accuracy < goal.aims.factor:  # the factor is to be kept
+        system = system._replace(factor=_agreeing(source.backend, system.factor, estimate))
     return from_estimate(source.backend, system, estimate, status, units, source.dtype)
 
 

@@ -193,7 +193,8 @@ def _corrected(
 
     # The step is kept apart from the coefficients: rounding their sum would spoil the intercept.
     coef, coef_lost = twofold.total(old.coef, step)
-    level, level_lost = _intercept(be, point, rise - centre.mean[..., :n] @ step, precision)
+    change = rise - centre.mean[..., :n] @ step
+    level, level_lost = _intercept(be, point, change, intercept and precision.slices > 0)
     left = xp.where(squares < gained, 0.0, squares - gained)
     left = left + cost_of_moving(be, system.factor, coef_lost, level_lost)
     size = _size(be, system, coef)
@@ -212,13 +213,11 @@ def _corrected(
     return be.branch(worse, taken_back, (new, measured))
 
 
-def _intercept(
-    be: Backend, point: residual.Point, change: Array, precision: _Precision
-) -> twofold.Pair:
+def _intercept(be: Backend, point: residual.Point, change: Array, exactly: bool) -> twofold.Pair:
     """The point's intercept plus a small change. Its terms may be far larger than it is."""
     n = point.coef.shape[-2]
     x_shift, y_shift = point.shift[..., :n], point.shift[..., n:]
-    if not precision.slices:
+    if not exactly:
         return (y_shift - x_shift @ point.coef) + (point.level + change), 0.0
     high, low = twofold.column_sums(be, twofold.multiply(be, x_shift.mT, (point.coef, 0.0)))
     return twofold.total(*twofold.total(y_shift, -high, point.level, change - low))
