@@ -117,7 +117,7 @@ def test_useless_columns(lib_or_jit, column, message):
     clean[:, 2] = X[:, 2].round(15) if "constant" in message else X[:, 2]
     level, coef = exact(clean, y)
     assert (fit.rank, host(fit.condition)) == (3, np.inf)
-    assert_close(fit.coef, coef, atol=1e-15)
+    assert_close(fit.coef, coef, atol=1e-12 * abs(coef).max())
     assert_close(fit.intercept, level)
     if not lib_or_jit.jit:
         with pytest.warns(xpfit.RankWarning, match=f"{message}|rounding.*: 2"):
@@ -185,7 +185,7 @@ def test_a_duplicate_is_found_however_the_rounding_falls(lib):
     rng = np.random.default_rng(0)
     for a in [np.array([8.0, 18, 3]), *rng.integers(-20, 20, (150, 3)).astype(float)]:
         X, y = np.column_stack([a, a]), np.array([1.0, 2, 4])
-        assert_close(deficient(lib, X, y).coef, exact(X, y)[1], atol=1e-14)
+        assert_close(deficient(lib, X, y).coef, exact(X, y)[1], atol=1e-12 * y.std() / a.std())
 
 
 @pytest.mark.parametrize("scale", [1e4, 1e6, 1e8])

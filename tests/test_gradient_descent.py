@@ -163,6 +163,16 @@ def test_a_huge_mean_of_y_does_not_end_descent_early(lib):
     assert_close(xpfit.gradient_descent(lib(X), lib(y + 1e14)).coef, exact(X, y + 1e14)[1], 1e-8)
 
 
+@pytest.mark.parametrize(("dtype", "mean", "limit"), [("f", 1e6, 1e-3), ("d", 1e12, 1e-6)])
+def test_a_huge_mean_of_y_on_the_rows(dtype, mean, limit):
+    rng = np.random.default_rng(0)
+    X = (rng.standard_normal((3000, 600)) * (rng.random((3000, 600)) < 0.01)).astype(dtype)
+    y = (mean + X @ rng.standard_normal(600) + rng.standard_normal(3000)).astype(dtype)
+    coef = np.linalg.lstsq(X - X.mean(0, float), y.astype(float) - mean)[0]
+    fit = xpfit.gradient_descent(scipy.sparse.csr_array(X), y)
+    assert np.linalg.norm(fit.coef - coef) <= limit * np.linalg.norm(coef)
+
+
 def test_a_constant_target(lib):
     fit = xpfit.gradient_descent(lib(problem()[0]), lib(np.full(60, 0.1)))
     assert_close(fit.coef, np.zeros(4))

@@ -50,6 +50,27 @@ def test_a_spectrum_with_no_gap(library, shape, kind, width):
 
 
 @QUICK
+@pytest.mark.parametrize("n", [50, 100, 400])
+@pytest.mark.parametrize("overlap", [8, 10, 11.5, 13])
+def test_basis_functions_that_are_only_just_independent(library, n, overlap):
+    case = basis_functions("gaussian", 3 * n, n, overlap / n**2)
+    assert_as_good_as_lapack(case, library.solve(case.X, case.y))
+
+
+@QUICK
+@pytest.mark.parametrize("seed", range(6))
+def test_a_column_of_zeros_among_dependent_ones(library, seed):
+    rng = np.random.default_rng(seed)
+    group = np.sort(rng.choice([0, 2, 3], 100_000))
+    y = group + rng.standard_normal(100_000)
+    fit, means = library.solve(np.eye(4)[group], y), [y[group == g].mean() for g in (0, 2, 3)]
+    assert fit.rank == 2
+    assert_close(fit.coef, np.insert(means - np.mean(means), 1, 0), atol=1e-12)
+    units = np.maximum(rng.standard_normal((200, 1)) * rng.normal(size=60) + rng.normal(size=60), 0)
+    assert_as_good_as_lapack(Case(units, y[:200]), library.solve(units, y[:200]))
+
+
+@QUICK
 @pytest.mark.parametrize(
     ("dtype", "noise"),
     [("float32", 1e-3), ("float32", 1e-4), ("float64", 1e-8), ("float64", 1e-10)],
@@ -137,6 +158,32 @@ def test_leaving_out_wide_rows_that_dwarf_the_ridge(lib, scale):
 
     expected = [np.mean([error(row) ** 2 for row in range(12)])] * 3
     assert_close(xpfit.ridge_cv(lib(X), lib(y), ridges).cv_error, expected, 1e-9)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1e170])
+def test_scores_of_a_target_that_cannot_be_squared(scale):
+    def scores(X, y):
+        fit = xpfit.normal_equation(X, y)
+        ridge = xpfit.ridge_cv(X, y, [1e-3, 1, 1e4]).ridge
+        r2 = [fit.score(X, y), xpfit.metrics.r2(y, fit.predict(X)), *xpfit.cross_validate(X, y).r2]
+        return [*r2, ridge, xpfit.metrics.rmse(y, fit.predict(X)) / y[0]]
+
+    X, y = problem(noise=3)
+    assert_close(scores(X, y * scale), scores(X, y), 1e-10)
+
+
+def test_the_score_of_a_constant_target_is_zero():
+    X, y = problem()
+    fit, constant = xpfit.normal_equation(X, y), np.full(60, 1 / 3)
+    for weights in np.random.default_rng(0).random((50, 60)):
+        assert fit.score(X, constant, weights=weights) == 0
+        assert xpfit.metrics.r2(constant, y, weights=weights) == 0
+
+
+def test_a_ridge_below_the_noise_has_one_status():
+    X = (1.7e9 + np.arange(100.0)[:, None] * [1, 2]).astype(np.float32)
+    path, fit = xpfit.ridge_path(X, X[:, 0], [1.0]), xpfit.normal_equation(X, X[:, 0], ridge=1.0)
+    assert path.status[0] == fit.status == xpfit.Status.RANK_DEFICIENT
 
 
 def test_a_target_orthogonal_to_the_columns_is_read_once(passes):

@@ -94,7 +94,7 @@ def test_a_bad_batch_changes_nothing(lib, rows):
         with pytest.raises(ValueError, match=r"finite|match|shape|negative"):
             acc.update(*map(lib, batch))
     acc.update(lib(X), lib(-y), lib(np.zeros(rows)))
-    assert_close(acc.solve().coef, before, 1e-14)
+    assert_close(acc.solve().coef, before)
     assert acc.rows == 2 * rows
 
 

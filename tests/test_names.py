@@ -8,6 +8,7 @@ from libraries import assert_close
 from oracles import problem
 
 import xpfit
+from xpfit.sklearn import LinearRegression
 
 FRAME = pd.DataFrame(problem(n=2)[0], columns=["a", "b"])
 Y = 10 * FRAME.a + FRAME.b
@@ -38,6 +39,8 @@ def test_coefficients_and_starts():
 
 
 def test_targets():
+    model = LinearRegression().partial_fit(FRAME, FRAME).partial_fit(FRAME, SWAPPED)
+    assert_close(model.coef_, np.eye(2), atol=1e-12)
     assert_close(xpfit.metrics.squared(FRAME, SWAPPED), [0, 0])
     assert_close(xpfit.normal_equation(FRAME, FRAME).score(FRAME, SWAPPED), [1, 1])
 

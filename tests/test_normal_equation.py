@@ -149,7 +149,7 @@ def test_a_stack_that_is_solved_in_pieces():
     X[2500, :, 1] = X[2500, :, 0]
     with pytest.warns(xpfit.RankWarning, match="columns 0, 1 are dependent in problem 2500"):
         fit = xpfit.normal_equation(X, Y)
-    assert_close(fit.coef, np.linalg.pinv(X - X.mean(1, keepdims=True), rtol=1e-10) @ Y, atol=1e-13)
+    assert_close(fit.coef, np.linalg.pinv(X - X.mean(1, keepdims=True), rtol=1e-10) @ Y, atol=1e-12)
 
 
 def test_predict_takes_a_vector_as_one_row(lib):

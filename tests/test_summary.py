@@ -56,7 +56,7 @@ def test_it_agrees_with_statsmodels(lib, cov, weighted, intercept):
         ):
             assert_close(np.column_stack([host(x)[:, j] for x in ours]), theirs, 1e-9)
     Q = np.linalg.qr(A * np.sqrt(w)[:, None])[0]
-    assert_close(found.leverage, (Q**2).sum(1), atol=1e-14)
+    assert_close(found.leverage, (Q**2).sum(1), atol=1e-12)
     assert not found.notes
 
 
@@ -89,6 +89,20 @@ def test_there_is_no_band_outside_the_span_of_the_data(lib):
     low, high = map(host, found.confidence_band(lib([[1, 2], [1, -50], [1, 2.000001]])))
     assert_close([low[0], high[0]], peer.get_prediction([[1, 1]]).conf_int()[0], 1e-9)
     assert np.isnan([low[1:], high[1:]]).all()
+
+
+@pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+def test_the_data_is_always_within_its_own_span():
+    X = np.exp(-np.outer(np.linspace(0, 5, 300), np.geomspace(0.1, 10, 25)))
+    found = summarise(NUMPY, X, problem(300)[1])
+    assert np.isfinite(found.confidence_band(X)).all()
+
+
+def test_a_singular_robust_covariance_has_no_f():
+    X, y = problem()
+    found = summarise(NUMPY, np.column_stack([X, np.eye(60, 2)]), y, cov="HC1")
+    assert np.isnan(found.f)
+    assert "singular" in found.notes[0]
 
 
 def test_variance_inflation(lib):

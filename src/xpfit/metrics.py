@@ -28,7 +28,7 @@ def squared(y: Any, predicted: Any, *, weights: Any = None) -> Array:
 
 def rmse(y: Any, predicted: Any, *, weights: Any = None) -> Array:
     """The root of the mean squared error."""
-    return squared(y, predicted, weights=weights) ** 0.5
+    return _measure(scores.rmse, y, predicted, weights)
 
 
 def absolute(y: Any, predicted: Any, *, weights: Any = None) -> Array:

@@ -51,6 +51,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     _has_means = True  # whether the remembered rows can give an intercept
     _graph_dropped = False
+    _targets: tuple[str, ...] | None = None  # their names, if they came as a table
 
     def __init__(
         self,
@@ -148,6 +149,10 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
                 f"{type(self).__name__} requires y to be passed, but the target y is None"
             )
         X = validate_data(self, X, reset=reset, **_CHECKS)
+        if reset:
+            self._targets = frame.names(y)
+        elif self._targets and len(self._targets) > 1:
+            y = frame.select(y, self._targets, "y")
         if isinstance(weights, int | float) or getattr(weights, "shape", None) == ():
             weights = np.full(X.shape[0], float(weights))
         return (

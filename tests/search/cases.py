@@ -21,6 +21,7 @@ def draw(seed, double=True):
     shape, spectrum, weighting = (str(rng.choice(list(x))) for x in (SHAPES, SPECTRA, WEIGHTS))
     m, n = (int(rng.integers(*limits)) for limits in SHAPES[shape])
     X = _columns(rng, spectrum, m, n, digits)
+    X[:, n // 2] *= seed % 10 != 5 or n == 1  # now and then, a category that never occurs
     offset = rng.choice([0, 0, 3, 1e3, 1e7 if digits > 7 else 30])
     X = X + np.round(offset * rng.uniform(-1, 1, n))
     scaled = rng.random() < 0.3

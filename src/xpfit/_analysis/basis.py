@@ -41,9 +41,9 @@ class Basis(NamedTuple):
         squares = scores.squares_of_factor(be, self.system.factor, *self.point)
         return Sums(rows, rows * be.xp.log(self.units.weights), squares)
 
-    def spans(self, X: Array) -> Array:
-        """Whether the data determines the prediction at each row of ``X``."""
-        return _spans(self.source.backend, self.system, X, self.source.dtype)
+    def spans(self, X: Array, rows: int) -> Array:
+        """Whether the data, of so many rows, determines the prediction at each row of ``X``."""
+        return _spans(self.source.backend, self.system, X, float(rows), self.source.dtype)
 
 
 def basis_of(fit: Fit, source: Source, centred: bool) -> Basis:
@@ -71,18 +71,19 @@ def _sums_of_block(block: Rows, design: Design, coef: Array, intercept: Array) -
 
 
 @compiled
-def _spans(be: Backend, system: System, X: Array, stored: Any) -> Array:
+def _spans(be: Backend, system: System, X: Array, rows: float, stored: Any) -> Array:
     """A row must be a combination of the data's rows, but for their rounding and its own."""
     xp, (centre, R, _, _), root, n = be.xp, system.factor, system.root, X.shape[-1]
     centred = (X - centre.shift[:, :n]) - centre.offset[:, :n]
     shares = centred @ root
     left = centred - shares @ R
-    left = left - (left @ root) @ R  # the first projection errs within the row space
+    for _ in range(4):  # each projection errs within the row space
+        left = left - (left @ root) @ R
     noise = rank.noise(be, centre, system.squares, stored)
     rounding = eps(be, stored) * (xp.abs(X) + xp.abs(centre.mean[:, :n]))
-    slack = (
-        rounding + ROUNDING * eps(be) * xp.abs(centred) + xp.sqrt(be.squares(shares.mT)).mT * noise
-    )
+    # One row of the data may hold all of a column's noise, and one far outside it holds more.
+    reach = xp.sqrt(rows / centre.weight + be.squares(shares.mT).mT)
+    slack = rounding + ROUNDING * eps(be) * xp.abs(centred) + reach * noise
     # An error in one column reaches the others through the projection, which is bounded by norms.
     sizes = xp.where(system.norms > 0, system.norms, 1.0)
     slack = slack + xp.sum(slack / sizes, axis=-1, keepdims=True) * system.norms

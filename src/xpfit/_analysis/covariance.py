@@ -88,5 +88,8 @@ def _spread(be: Backend, D: Array, matrices: Array) -> Array:
 @compiled
 def _wald(be: Backend, root: Array, loads: Array, matrices: Array) -> Array:
     unused = be.diagonal(be.cast(be.squares(root) == 0))
-    whitener = be.invert_upper(be.cholesky(matrices[:, 1:, 1:] + unused))
-    return be.squares(whitener.mT @ loads.mT[..., None])[..., 0].mT
+    xp, slopes = be.xp, matrices[:, 1:, 1:] + unused
+    whitener = be.invert_upper(be.cholesky(slopes))
+    inflation = be.squares(whitener.mT) * be.diagonal_of(slopes)
+    singular = xp.max(inflation, axis=-1, keepdims=True) > 1 / (64 * eps(be))
+    return xp.where(singular, xp.nan, be.squares(whitener.mT @ loads.mT[..., None]))[..., 0].mT

@@ -103,9 +103,11 @@ def _summarised(fit: Fit, given: Source, own: Basis, overall: Basis, cov: str) -
     if dependent := [columns[j] for j in be.to_numpy(own.system.dependent)[0].nonzero()[0]]:
         notes.append(f"Constant or dependent, so not estimable: {listed(dependent)}.")
     if not obstacle and be.any(perfect):
-        notes.append("Tests are not defined: the fit is perfect.")
+        notes.append("Tests are not defined: the fit is perfect but for the rounding of its terms.")
     if not obstacle and be.any(be.xp.isnan(spread)):
         notes.append(f"{cov} is not defined: a row has a leverage of 1.")
+    elif not obstacle and df_model and be.any(be.xp.isnan(figures["f"]) & ~perfect):
+        notes.append(f"F is not defined: the {cov} covariance is singular.")
     return Summary(
         names=("intercept",) * fit.has_intercept + columns,
         **without_derivative(given, _outward(be, fit, figures, dtype), fit.coef),

@@ -40,7 +40,10 @@ class _Pivotal(NamedTuple):
 
 
 def errors(spectrum: Spectrum) -> Array:
-    """(ridges, 1, k): the mean squared error, infinite if some row cannot be predicted."""
+    """(ridges, 1, k): the mean squared error, infinite if some row cannot be predicted.
+
+    It is in the units of the spectrum.
+    """
     source, system, be = spectrum.source, spectrum.system, spectrum.source.backend
     design = Design(system.factor.centre, system.root, float(spectrum.intercept))
     model = _Model(design, system.factor.qy, spectrum.shrinkage(spectrum.ridges))
@@ -48,8 +51,7 @@ def errors(spectrum: Spectrum) -> Array:
     squares, others = source.fold(_of_ordinary, add, model, size=be.block_rows((1, width)))
     if be.any(others > 0):
         squares = squares + _of_pivotal(spectrum, model)
-    mean, units = squares / design.centre.weight, source.rows.units
-    return mean if units is None else mean / units.y / units.y
+    return squares / design.centre.weight
 
 
 @compiled

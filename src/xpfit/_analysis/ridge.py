@@ -69,7 +69,11 @@ def ridge_cv(
     with be.scope():
         found = list(spectra(source, np.sort(values), bool(intercept)))
         (errors,) = _in_order(source, [[left_out.errors(each)] for each in found], values)
-        scores = be.to_numpy(errors)[:, 0, :]
+        units = found[0].source.rows.units
+        unit = be.full((1, 1), 1.0) if units is None else units.y
+        # The choice is made in one safe unit: in the caller's, the squares may be out of range.
+        shares = 1.0 if per_target else (be.xp.min(unit) / unit) ** 2
+        scores = be.to_numpy(errors * shares)[:, 0, :]
         if not np.isfinite(scores).any(axis=0).all():
             raise ValueError(
                 "at these ridges, some row cannot be predicted from the others; try larger ones"
@@ -77,6 +81,7 @@ def ridge_cv(
         best = values[(scores if per_target else scores.sum(axis=1, keepdims=True)).argmin(axis=0)]
         winners = np.unique(best)
         *path, status = _solutions(found, winners)
+        errors = be.cast(errors / unit / unit, source.dtype)
     chosen = be.from_numpy(winners[:, None, None] == best)
     solution = [be.xp.sum(be.xp.where(chosen, x, 0.0), axis=0) for x in path]
     return _as_fit(
@@ -85,7 +90,7 @@ def ridge_cv(
         intercept,
         [*solution, status[0, ...]],
         ridge=be.from_numpy(best, source.dtype) if per_target else float(best[0]),
-        cv_error=be.cast(errors[:, 0, :] if several else errors[:, 0, 0], source.dtype),
+        cv_error=errors[:, 0, :] if several else errors[:, 0, 0],
     )
 
 
@@ -117,7 +122,9 @@ def _in_order(source: Source, parts: Sequence[Sequence[Array]], ridges: Array) -
 def _as_fit(given: Source, ridges: Any, intercept: bool, solution: list[Array], **more: Any) -> Fit:
     fields = outward(given.backend, solution, given.dtype, given.labels.several_targets) | more
     if worst(given, fields["status"]) == Status.RANK_DEFICIENT:
-        warn("X has dependent columns, so the fit without a ridge has the least norm", RankWarning)
+        warn(
+            "X has dependent columns, so the fit at the least ridge has the least norm", RankWarning
+        )
     names = [name for name in ("coef", "intercept", "loss", "cv_error") if name in fields]
     fields |= without_derivative(given, {name: fields[name] for name in names}, ridges)
     return record(given, bool(intercept), **fields)

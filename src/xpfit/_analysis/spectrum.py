@@ -40,7 +40,8 @@ class Spectrum(NamedTuple):
         goal = refine.Goal(aims, each=False, leeway=aims.leeway)
         penalties = penalty(units, be.from_numpy(ridges[:, None, None]))
         estimate = refine.refine(source, system, penalties, self.intercept, goal)
-        deficient = (ridges == 0) & (kept < source.shape[-1])
+        # On wide rows any ridge settles the fit. On others it must outweigh the columns' noise.
+        deficient = (kept < source.shape[-1]) & ((ridges == 0) | (not source.wide))
         status = np.where(deficient, Status.RANK_DEFICIENT, Status.OK)[:, None, None]
         found = solution(be, system.factor, estimate, units, source.dtype)
         return *found, be.from_numpy(status, be.xp.int32)

@@ -128,7 +128,7 @@ class Summary:
             shifted = X - design.centre.shift[..., : X.shape[-1]]
             spread = covariance.spread(be, design.whiten(be, shifted, be.xp.ones_like(X[:, :1])))
             if be.any(basis.system.dependent):
-                spread = be.xp.where(basis.spans(X), spread, math.nan)
+                spread = be.xp.where(basis.spans(X, self.rows), spread, math.nan)
             if noise:
                 spread = spread + variance / units.weights / (1.0 if weights is None else weights)
             reach = self._quantile(level) * be.xp.sqrt(spread) / units.y

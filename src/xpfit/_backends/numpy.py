@@ -155,17 +155,17 @@ class NumpyBackend(Backend):
         if n < 48:
             return super().invert_upper(r)
         # NumPy has no triangular routine, and SciPy's would wake a second, competing BLAS.
-        out, step = np.zeros(r.shape), max(32, n // 128 * 16)
+        out, step, solvers = np.zeros(r.shape), max(32, n // 128 * 16), {}
         for i in range(0, n, step):
-            out[..., i : i + step, i : i + step] = self.invert_upper(
-                r[..., i : i + step, i : i + step]
-            )
+            block = r[..., i : i + step, i : i + step]
+            out[..., i : i + step, i : i + step] = inverse = self.invert_upper(block)
+            solvers[i] = _solver(block, inverse)
 
         def substitute(j: int) -> None:
             band = out[..., : j + step, j : j + step]
             for i in range(j - step, -1, -step):
                 known = r[..., i : i + step, i + step : j + step] @ band[..., i + step :, :]
-                band[..., i : i + step, :] = -out[..., i : i + step, i : i + step] @ known
+                band[..., i : i + step, :] = solvers[i](-known)
 
         spread = self.each if n >= 512 else super().each
         spread(substitute, range(step, n, step)[::-1], n)
@@ -173,6 +173,15 @@ class NumpyBackend(Backend):
 
     def qr_upper(self, a: Array) -> Array:
         return np.linalg.qr(a, mode="r")
+
+
+def _solver(block: Array, inverse: Array) -> Kernel:
+    """Solves by a triangular block. A product with its inverse is quicker, but can cancel."""
+    cancellation = np.abs(block) @ np.abs(inverse).sum(axis=-1, keepdims=True)
+    invertible = np.isfinite(cancellation).all(axis=-2, keepdims=True)
+    if not (invertible & (cancellation > 256)).any():
+        return functools.partial(np.matmul, inverse)
+    return functools.partial(np.linalg.solve, np.where(invertible, block, np.eye(block.shape[-1])))
 
 
 class SparseBackend(NumpyBackend):

@@ -42,10 +42,8 @@ class Backend(Algebra):
 
     def select(self, flags: Array, chosen: State, other: State) -> State:
         """``where`` on each array of two records, so that a stack's problems keep their own."""
-        if chosen is other:
-            return chosen
-        if not isinstance(chosen, tuple):
-            return self.xp.where(flags, chosen, other)
+        if not isinstance(chosen, tuple):  # a scalar is common to them all
+            return self.xp.where(flags, chosen, other) if getattr(chosen, "ndim", 0) else chosen
         pairs = zip(chosen, cast(tuple[Any, ...], other), strict=True)
         return cast(State, type(chosen)(*(self.select(flags, *pair) for pair in pairs)))
 

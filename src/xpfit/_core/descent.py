@@ -12,7 +12,6 @@ import numpy as np
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._core import ladder, rank, refine
-from xpfit._core.factor import padded
 from xpfit._core.moments import Centre, Moments
 from xpfit._core.precision import eps, targets
 from xpfit._core.system import System, probes
@@ -72,6 +71,11 @@ class OnFactor(NamedTuple):
 
 
 class OnRows(NamedTuple):
+    """A residual has the data's rows, then its mean if the columns are centred, then the ridge's.
+
+    With the mean apart, a large one does not round the rest away.
+    """
+
     X: Array
     roots: Array  # of each row's share of the weight
     gain: Array  # None for raw columns, as is mean
@@ -80,17 +84,23 @@ class OnRows(NamedTuple):
     intercept: Array  # 1 or 0
 
     def forward(self, be: Backend, d: Array) -> Array:
-        coef = d[..., 1:, :] if self.gain is None else self.gain * d[..., 1:, :]
-        level = d[..., :1, :] if self.mean is None else d[..., :1, :] - self.mean @ coef
-        r = (self.X @ coef + level) * self.roots
-        return r if self.ridge is None else be.xp.concat([r, self.ridge * coef], axis=-2)
+        level, coef = d[..., :1, :], d[..., 1:, :]
+        coef = coef if self.gain is None else self.gain * coef
+        if self.mean is None:
+            parts = [(self.X @ coef + level) * self.roots]
+        else:
+            parts = [(self.X @ coef - self.mean @ coef) * self.roots, level]
+        if self.ridge is not None:
+            parts.append(self.ridge * coef)
+        return be.xp.concat(parts, axis=-2) if len(parts) > 1 else parts[0]
 
     def adjoint(self, be: Backend, r: Array) -> Array:
-        m = self.X.shape[-2]
+        m, n = self.X.shape[-2:]
         t = r[..., :m, :] * self.roots
         level, coef = be.xp.sum(t, axis=-2, keepdims=True), (t.mT @ self.X).mT
-        coef = coef if self.mean is None else coef - self.mean.mT * level
-        coef = coef if self.ridge is None else coef + self.ridge * r[..., m:, :]
+        if self.mean is not None:
+            level, coef = r[..., m : m + 1, :], coef - self.mean.mT * level
+        coef = coef if self.ridge is None else coef + self.ridge * r[..., -n:, :]
         coef = coef if self.gain is None else self.gain * coef
         return be.xp.concat([level * self.intercept, coef], axis=-2)
 
@@ -199,24 +209,17 @@ def _on_rows(
     if status is None:  # bad values in X show in the first gradient
         bad = (weight == 0) | (xp.min(weights, axis=-2, keepdims=True) < 0)
         status = be.cast(bad, xp.int32) * Status.BAD_WEIGHTS.value
-    frame, roots = (
-        _frame(be, n, found, units, ridge, plan),
-        be.cast(xp.sqrt(weights / weight), dtype),
-    )
-    residual, size = -be.cast(rows.y, dtype) * roots, be.full((1, 1), 0.0)
-    if ridge is not None:
-        ridge, residual = be.cast(xp.sqrt(ridge / weight), dtype), padded(be, residual, m + n)
-    ones = be.full((), float(plan.intercept), dtype)
+    frame, shares = _frame(be, n, found, units, ridge, plan), weights / weight
+    ridge = None if ridge is None else be.cast(xp.sqrt(ridge / weight), dtype)
+    roots, ones = be.cast(xp.sqrt(shares), dtype), be.full((), float(plan.intercept), dtype)
     operator = OnRows(be.cast(rows.X, dtype), roots, None, None, ridge, ones)
-    if plan.start is not None:
-        residual = residual + operator.forward(
-            be, be.cast(xp.concat(plan.start[::-1], axis=-2), dtype)
-        )
-        size = xp.sqrt(be.squares(frame.from_caller(be, *plan.start)[..., 1:, :]))
     if found is not None:
         operator = operator._replace(
             gain=be.cast(frame.gain, dtype), mean=be.cast(frame.mean, dtype)
         )
+    residual, size = _first_residual(be, operator, rows.y, shares, plan), be.full((1, 1), 0.0)
+    if plan.start is not None:
+        size = xp.sqrt(be.squares(frame.from_caller(be, *plan.start)[..., 1:, :]))
     # The means come out after the product, and take as many digits as they exceed the spread.
     noise = eps(be, dtype) * (1 + be.peaks(frame.gain * frame.mean.mT))
     flattest = be.full((1, 1), math.inf)
@@ -226,7 +229,7 @@ def _on_rows(
     return Problem(
         operator=operator._replace(X=None),  # a compiled function would return a copy
         frame=frame,
-        residual=residual * be.cast(frame.unit, dtype),
+        residual=be.cast(residual * frame.unit, dtype),
         rest=be.full((1, 1), 0.0, dtype),
         size=be.cast(size, dtype),
         blurred=noise > targets(be, dtype).descent,
@@ -235,6 +238,23 @@ def _on_rows(
         dependent=be.full((*stack, 1, n), False, xp.bool),
         status=status,
     )
+
+
+def _first_residual(be: Backend, operator: OnRows, y: Array, shares: Array, plan: Plan) -> Array:
+    xp, r, n = be.xp, -be.cast(y), operator.X.shape[-1]
+    coef = be.full((*y.shape[:-2], n, y.shape[-1]), 0.0)
+    if plan.start is not None:
+        coef, intercept = plan.start
+        r = (r + intercept) + be.cast(operator.X @ be.cast(coef, plan.dtype))
+    if operator.mean is None:
+        parts = [r * xp.sqrt(shares)]
+    else:
+        mean = xp.sum(shares * r, axis=-2, keepdims=True) * float(plan.intercept)
+        rest = xp.sum(shares * (r - mean), axis=-2, keepdims=True) * float(plan.intercept)
+        parts = [(r - mean - rest) * xp.sqrt(shares), mean + rest]
+    if operator.ridge is not None:
+        parts.append(be.cast(operator.ridge) * coef)
+    return xp.concat(parts, axis=-2)
 
 
 def _frame(

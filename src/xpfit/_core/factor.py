@@ -54,10 +54,10 @@ def householder(source: Source, intercept: bool, mean: Array) -> Factor:
 @compiled
 def _singular_vectors(be: Backend, R: Array) -> tuple[Array, Array, Array]:
     xp, sizes = be.xp, norms(be, R)
-    sizes = xp.where(sizes > 0, sizes, 1.0)
-    _, values, vectors = be.svd(R / sizes)
+    divisors = xp.where(sizes > 0, sizes, 1.0)
+    _, values, vectors = be.svd(R / divisors)
     unclear = (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))
-    return (vectors / sizes).mT, vectors * sizes, unclear
+    return (vectors / divisors).mT, vectors * sizes, unclear  # a column of zeros comes back as one
 
 
 def _triangle(block: Rows, intercept: bool, mean: Array, turn: Array) -> tuple[Array, Array]:

@@ -57,7 +57,8 @@ def is_blurred(be: Backend, problem: Problem, plan: Plan, state: State) -> Array
     xp, steepest = be.xp, state.steepest
     condition, residual = xp.sqrt(steepest / state.flattest), xp.sqrt(2 * state.loss / steepest)
     size = epochs.size_at(be, problem, state)
-    error = problem.noise * condition * (size + condition * residual)
+    first = xp.sqrt(be.squares(problem.residual[..., : problem.operator.X.shape[-2], :]) / steepest)
+    error = problem.noise * condition * (xp.maximum(size, first) + condition * residual)
     return problem.blurred | (error > targets(be, plan.dtype).descent * (size + residual))
 
 

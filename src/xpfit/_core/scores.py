@@ -1,12 +1,13 @@
 """Weighted means of the errors of predictions. A bad value makes each of them NaN."""
 
-from typing import Any
+from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core.factor import Factor
 from xpfit._core.moments import Centre, merge_centres
 from xpfit._core.objective import residuals
-from xpfit._core.precision import tiny
+from xpfit._core.precision import eps, tiny
+from xpfit._core.twofold import power_of_two
 from xpfit._data.rows import Rows, Source
 
 
@@ -32,10 +33,34 @@ def zero_one(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
     return mean(be, be.cast(error != 0) + 0 * error, weights)
 
 
+def rmse(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
+    error = _counted(be, be.cast(y) - be.cast(predicted), weights)
+    unit = _unit(be, be.peaks(error))
+    return be.xp.sqrt(mean(be, (error * unit) ** 2, weights)) / unit
+
+
 def r2(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
-    shifted = be.cast(y) - mean(be, be.cast(y), weights)
-    variance = squared(be, shifted, mean(be, shifted, weights), weights)
-    return explained(be, squared(be, y, predicted, weights), variance)
+    y, predicted = (_counted(be, be.cast(x), weights) for x in (y, predicted))
+    unit = _unit(be, be.peaks(y))
+    y, predicted = y * unit, predicted * unit
+    shift = mean(be, y, weights)
+    variance = squared(be, y - shift, mean(be, y - shift, weights), weights)
+    return explained(be, squared(be, y, predicted, weights), _unless_constant(be, variance, shift))
+
+
+def _counted(be: Backend, values: Array, weights: Array) -> Array:
+    """Rows of weight zero may hold anything finite. A product, unlike a selection, keeps a NaN."""
+    return values if weights is None else values * be.cast(weights != 0)
+
+
+def _unit(be: Backend, size: Array) -> Array:
+    """A power of two that makes values of this size safe to square."""
+    return 1 / power_of_two(be, be.detach(be.xp.where(size > 0, size, 1.0)))
+
+
+def _unless_constant(be: Backend, variance: Array, level: Array) -> Array:
+    """Centring a constant in two steps leaves some eps² of it."""
+    return be.xp.where(variance <= eps(be) ** 3 * level**2, 0.0, variance)
 
 
 def explained(be: Backend, error: Array, variance: Array) -> Array:
@@ -47,45 +72,69 @@ def explained(be: Backend, error: Array, variance: Array) -> Array:
 
 def r2_of_model(source: Source, coef: Array, intercept: Array) -> Array:
     """R² in one pass over the parts of a source, which need not be in one memory."""
-    return _r2_of_sums(source.backend, source.reduce(_sums, _merge, coef, intercept))
+    be = source.backend
+
+    def in_units(unit: Array) -> tuple[Array, Array]:
+        return _r2_of_sums(be, source.reduce(_sums, _merge, coef, intercept, unit))
+
+    r2, peak = in_units(be.full((1, 1), 1.0))
+    safe = tiny(be) ** 0.25
+    out_of_range = (peak > 0) & ((peak < safe) | (peak > 1 / safe))
+    return be.branch(out_of_range, lambda _: in_units(_unit(be, peak))[0], r2)
+
+
+class _Sums(NamedTuple):
+    centre: Centre
+    squares: Array  # of y about its mean
+    errors: Array  # their squares
+    peak: Array  # of y
 
 
 @compiled
-def _sums(rows: Rows, coef: Array, intercept: Array) -> tuple[Centre, Array, Array]:
+def _sums(rows: Rows, coef: Array, intercept: Array, unit: Array) -> _Sums:
     be, _, y, weights, _ = rows
-    xp, y = be.xp, be.cast(y)
+    xp, y = be.xp, _counted(be, be.cast(y), weights) * unit
+    r = _counted(be, residuals(rows, coef, intercept), weights) * unit
     weights = xp.ones_like(y[..., :1]) if weights is None else be.cast(weights)
     weights = xp.where(weights < 0, xp.nan, weights)
     weight = xp.sum(weights, axis=-2, keepdims=True)
     shift = be.cross(weights, y) / (weight + tiny(be))
     offset = be.cross(weights, y - shift) / (weight + tiny(be))
-    errors = be.cross(weights, residuals(rows, coef, intercept) ** 2)
-    return Centre(weight, shift, offset), be.cross(weights, (y - shift - offset) ** 2), errors
+    squares = be.cross(weights, (y - shift - offset) ** 2)
+    peak = be.peaks(be.detach(y))
+    return _Sums(Centre(weight, shift, offset), squares, be.cross(weights, r**2), peak)
 
 
-def _merge(be: Backend, a: Any, b: Any) -> tuple[Centre, Array, Array]:
-    centre, row = merge_centres(be, a[0], b[0])
-    return centre, a[1] + b[1] + row * row, a[2] + b[2]
+def _merge(be: Backend, a: _Sums, b: _Sums) -> _Sums:
+    centre, row = merge_centres(be, a.centre, b.centre)
+    squares, peak = a.squares + b.squares + row * row, be.xp.maximum(a.peak, b.peak)
+    return _Sums(centre, squares, a.errors + b.errors, peak)
 
 
 @compiled
-def _r2_of_sums(be: Backend, sums: tuple[Centre, Array, Array]) -> Array:
-    centre, squares, errors = sums
-    return explained(be, errors / centre.weight, squares / centre.weight)
+def _r2_of_sums(be: Backend, sums: _Sums) -> tuple[Array, Array]:
+    weight, level = sums.centre.weight, sums.centre.shift
+    variance = _unless_constant(be, sums.squares / weight, level)
+    return explained(be, sums.errors / weight, variance), sums.peak
 
 
-def squares_of_factor(be: Backend, factor: Factor, coef: Array, intercept: Array) -> Array:
-    """The weighted sum of squared residuals of the rows that a factor stands for."""
+def squares_of_factor(
+    be: Backend, factor: Factor, coef: Array, intercept: Array, unit: Array = 1.0
+) -> Array:
+    """The weighted sum of squared residuals, each times ``unit``, of the rows of a factor."""
     (weight, shift, offset), n = factor.centre, coef.shape[-2]
     level = (intercept + shift[..., :n] @ coef - shift[..., n:]) + (
         offset[..., :n] @ coef - offset[..., n:]
     )
-    return be.squares(factor.R @ coef - factor.qy) + factor.rest**2 + weight * level**2
+    misfit = be.squares((factor.R @ coef - factor.qy) * unit)
+    return misfit + (factor.rest * unit) ** 2 + weight * (level * unit) ** 2
 
 
 @compiled
 def of_factor(be: Backend, factor: Factor, coef: Array, intercept: Array) -> tuple[Array, Array]:
     """R² and the mean squared error on those rows."""
-    squares = squares_of_factor(be, factor, coef, intercept)
-    total = be.squares(factor.qy) + factor.rest**2
-    return explained(be, squares, total), squares / factor.centre.weight
+    level = be.xp.abs(factor.centre.shift[..., coef.shape[-2] :])
+    unit = _unit(be, be.peaks(factor.qy) + factor.rest + level)
+    squares = squares_of_factor(be, factor, coef, intercept, unit)
+    total = be.squares(factor.qy * unit) + (factor.rest * unit) ** 2
+    return explained(be, squares, total), squares / factor.centre.weight / unit / unit

@@ -100,7 +100,7 @@ def _least_norm(
     misfit = be.squares((F @ chosen.mT) @ (T - clean))
     T = xp.where((4 * misfit < 1 + be.squares(T)) | (ratio > 1e4), clean, T)
     left_out = xp.sum(chosen, axis=-2, keepdims=True) == 0
-    drawn_on = be.squares((clean - chosen).mT) @ chosen > 0
+    drawn_on = be.squares((T - chosen).mT) @ chosen > 0
     basis = (T * ratio).mT
     return basis / (be.peaks(basis) + tiny(be)), left_out | drawn_on
 
