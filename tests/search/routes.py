@@ -162,7 +162,7 @@ def validation(lib, case):
         found = xpfit.cross_validate(**given(lib, case), folds=2, **case.options)
     except ValueError as error:  # rightly, if half of a column is too small for its coefficient
         halves = [abs(half).max(0) for half in np.array_split(case.X, 2)]
-        if "overflows float32" in str(error) and any(((h > 0) & (h < 1e-30)).any() for h in halves):
+        if "overflows" in str(error) and any(((h > 0) & (h < 1e-30)).any() for h in halves):
             return
         raise
     for index, held in enumerate(np.array_split(np.arange(m), 2)):

@@ -47,13 +47,15 @@ def householder(source: Source, intercept: bool, mean: Array) -> Factor:
     factor = reflected(None, None)
     # Where values repeat, as in indicators, the sums can err by hundreds of eps, which would pass
     # for independence. Along the singular vectors each column errs in proportion to its own size.
-    turn, back, unclear = _singular_vectors(be, factor.R)
+    turn, back, unclear = _singular_vectors(be, factor)
     return be.branch(unclear, lambda _: reflected(turn, back), factor)
 
 
 @compiled
-def _singular_vectors(be: Backend, R: Array) -> tuple[Array, Array, Array]:
-    xp, sizes = be.xp, norms(be, R)
+def _singular_vectors(be: Backend, factor: Factor) -> tuple[Array, Array, Array]:
+    xp, (weight, _, offset), R = be.xp, factor.centre, factor.R
+    # The columns are turned before they are centred, so what the shift has left of a mean counts.
+    sizes = xp.hypot(norms(be, R), xp.sqrt(weight) * offset[..., : R.shape[-1]])
     divisors = xp.where(sizes > 0, sizes, 1.0)
     _, values, vectors = be.svd(R / divisors)
     unclear = (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._core import flatness
-from xpfit._core.descent import Plan, Problem
+from xpfit._core.descent import OnFactor, Plan, Problem
 from xpfit._core.epochs import State, loss_at
 from xpfit._core.precision import eps
 from xpfit._errors import Status
@@ -32,7 +32,7 @@ def conclude(
         least = Outcome(coef, intercept, last.unfinished | failed, last.blurred)
         return be.select(wanted, least, last)
 
-    wanted = _is_one_of_many(be, problem, state)
+    wanted = _is_one_of_many(be, problem, plan, state)
     return be.branch(wanted, of_least_norm, last)
 
 
@@ -50,8 +50,10 @@ def _last_iterate(
 
 
 @compiled
-def _is_one_of_many(be: Backend, problem: Problem, state: State) -> Array:
+def _is_one_of_many(be: Backend, problem: Problem, plan: Plan, state: State) -> Array:
     dependent = be.xp.any(problem.dependent, axis=-1, keepdims=True)
+    if plan.rate is None and isinstance(problem.operator, OnFactor):
+        return dependent  # the factor knows J only within its span, so even an early end goes there
     return dependent & ~state.running & ~state.unstable
 
 
