@@ -7,7 +7,24 @@ from search.routes import failures
 
 OTHERS = [lib for lib in EAGER + SINGLE if lib is not NUMPY and "jax" not in lib.name]
 # Seeds that have each shown a fault of another kind.
-FOUND = [1173, 1280, 1448, 1515, 1628, 2422, 2507, 2538, 2898, 2910, 3886, 4660, 5977, 9504, 9851]
+FOUND = [
+    1173,
+    1280,
+    1448,
+    1515,
+    1628,
+    2422,
+    2507,
+    2538,
+    2898,
+    2910,
+    3886,
+    4660,
+    5977,
+    7374,
+    9504,
+    9851,
+]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]
 

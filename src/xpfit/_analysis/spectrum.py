@@ -54,10 +54,16 @@ def spectra(source: Source, ridges: Array, intercept: bool) -> Iterator[Spectrum
     """
     while len(ridges):
         found = _decomposed(source, float(ridges[0]), ridges, intercept)
-        if _drops_noise(found):  # which a larger ridge might make count
+        # A larger ridge might make the noise count, or mend a condition that blurs the spectrum.
+        if _drops_noise(found) or _is_blurred(found):
             found = found._replace(ridges=ridges[ridges == found.base])
         yield found
         ridges = ridges[len(found.ridges) :]
+
+
+def _is_blurred(spectrum: Spectrum) -> bool:
+    be = spectrum.source.backend
+    return be.any(spectrum.system.error > targets(be, be.wide).factor)
 
 
 def _drops_noise(spectrum: Spectrum) -> bool:

@@ -98,7 +98,7 @@ def _error_allowed(be: Backend, system: System, estimate: Estimate, goal: Goal) 
     limits = [
         aims.solution * estimate.size,
         aims.each * xp.abs(norms.mT * estimate.coef),
-        aims.each * xp.abs(estimate.intercept) / (lever + tiny(be)),
+        xp.where(lever > 0, aims.each * xp.abs(estimate.intercept) / lever, math.inf),
         aims.loss * estimate.squares / (estimate.size + tiny(be)),
     ]
     return xp.min(xp.concat(limits, axis=-2), axis=-2, keepdims=True)
