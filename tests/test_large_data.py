@@ -175,7 +175,7 @@ def test_sharded_rows_are_not_gathered():
         np.testing.assert_allclose(xpfit.gradient_descent(Xs, ys).coef, fit.coef, rtol=1e-7)
     """
     environment = os.environ | {
-        "XLA_FLAGS": "--xla_force_host_platform_device_count=4",
+        "XLA_FLAGS": "--xla_force_host_platform_device_count=4 " + os.environ.get("XLA_FLAGS", ""),
         "PYTHONPATH": os.pathsep.join(sys.path),
     }
     subprocess.run([sys.executable, "-c", textwrap.dedent(script)], env=environment, check=True)
