@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import importlib.util
+import tracemalloc
 from dataclasses import dataclass
 from typing import Any
 
@@ -89,6 +90,15 @@ def host(x):
 def assert_close(actual, expected, rtol=1e-12, atol=0.0):
     assert host(actual).shape == np.shape(host(expected))
     np.testing.assert_allclose(host(actual), host(expected), rtol=rtol, atol=atol, equal_nan=False)
+
+
+def peak_of(function):
+    """Its result, and the most bytes that it held."""
+    tracemalloc.start()
+    try:
+        return function(), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
 
 
 def assert_like(result, X):

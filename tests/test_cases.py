@@ -1,14 +1,13 @@
 """Inputs that established tools get wrong, and dependent columns of every kind."""
 
 import contextlib
-import tracemalloc
 
 import numpy as np
 import pytest
 import threadpoolctl
 from hypothesis import given
 from hypothesis import strategies as st
-from libraries import NUMPY, assert_close, host
+from libraries import NUMPY, assert_close, host, peak_of
 from oracles import exact, problem
 
 import xpfit
@@ -164,11 +163,9 @@ def test_wide_data_with_nearly_dependent_rows(lib):
 
 def test_wide_data_takes_little_memory():
     X, y = problem(200, 200_000)
-    tracemalloc.start()
     with threadpoolctl.threadpool_limits(2):
-        fit = deficient(NUMPY, X, y)
-    peak = tracemalloc.get_traced_memory()[1] - X.nbytes  # less the test's own copy
-    tracemalloc.stop()
+        fit, peak = peak_of(lambda: deficient(NUMPY, X, y))
+    peak -= X.nbytes  # the test's own copy
     assert peak < 0.2 * X.nbytes
     Z = X - X.mean(0)
     assert_close(fit.coef, np.linalg.lstsq(Z @ Z.T, y - y.mean(), 1e-10)[0] @ Z, atol=1e-13)

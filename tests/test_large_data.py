@@ -16,7 +16,7 @@ import scipy.sparse
 import threadpoolctl
 import torch
 from distributed import Client, LocalCluster
-from libraries import TORCH, assert_close, assert_like, host
+from libraries import TORCH, assert_close, assert_like, host, peak_of
 from oracles import assert_as_good_as_qr, exact, problem
 
 import xpfit
@@ -131,11 +131,8 @@ def test_a_memory_map_is_fitted_in_place(tmp_path):
     X, y = problem(4_000_000, 10, condition=1e3)
     np.save(tmp_path / "X.npy", X)
     mapped = np.load(tmp_path / "X.npy", mmap_mode="r")
-    tracemalloc.start()
     with threadpoolctl.threadpool_limits(2):
-        fit = xpfit.normal_equation(mapped, y)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
+        fit, peak = peak_of(lambda: xpfit.normal_equation(mapped, y))
     assert peak < X.nbytes / 5
     assert_close(fit.coef, np.linalg.lstsq(X - X.mean(0), y - y.mean())[0], 1e-9)
 

@@ -5,7 +5,6 @@ import subprocess
 import sys
 import textwrap
 import threading
-import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,19 +12,11 @@ import psutil
 import pytest
 import threadpoolctl
 import torch
-from libraries import assert_close
+from libraries import assert_close, peak_of
 from oracles import problem
 
 import xpfit
 from xpfit._backends import NUMPY, blas, lanes, memory
-
-
-def peak_of(function):
-    tracemalloc.start()
-    try:
-        return function(), tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")

@@ -10,6 +10,7 @@ from xpfit._backends import Array
 from xpfit._core import scores
 from xpfit._core.answer import Answer
 from xpfit._core.derivative import without_derivative
+from xpfit._core.precision import as_stored
 from xpfit._data import frame
 from xpfit._data.array import as_array
 from xpfit._data.prepare import concrete, has_room, memory_needed, number, prepare, single
@@ -101,7 +102,7 @@ def _by_refitting(source: Source, division: Division, ridge: float, intercept: b
 
 def _as_returned(source: Source, answer: Answer) -> tuple[Array, ...]:
     be = source.backend
-    return tuple(be.cast(be.cast(x, source.dtype)) for x in (answer.coef, answer.intercept))
+    return tuple(as_stored(be, x, source.dtype) for x in (answer.coef, answer.intercept))
 
 
 def split(

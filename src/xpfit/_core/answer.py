@@ -31,25 +31,29 @@ def by_columns(source: Source, ridge: Array, intercept: bool, reusable: bool = F
     The factor of a ``reusable`` answer is accurate enough for more rows to join it.
     """
     be, aims = source.backend, targets(source.backend, source.dtype)
-    goal, accuracy = refine.Goal(aims, source.small), aims.kept_factor if reusable else aims.factor
+    goal = refine.Goal(aims, source.small)
     if isinstance(source, Compressed) or source.wide:
-        return _with_care(source, ridge, intercept, goal, accuracy, None)
+        return _with_care(source, ridge, intercept, goal, reusable, None)
     with source.own_threads():
         start = ladder.first_rung(source, ridge, intercept)
-        answer, unsettled = _at_once(be, start, source.dtype, goal, accuracy)
+        answer, unsettled = _at_once(be, start, source.dtype, goal, reusable)
 
     def with_care(_: Answer) -> Answer:
         with source.own_threads(widest=512):  # beyond that, the n³ steps need BLAS's threads
-            return _with_care(source, ridge, intercept, goal, accuracy, start)
+            return _with_care(source, ridge, intercept, goal, reusable, start)
 
     return be.branch(unsettled, with_care, answer)
 
 
+def _factor_accuracy(goal: refine.Goal, reusable: bool) -> float:
+    return goal.aims.kept_factor if reusable else goal.aims.factor
+
+
 @compiled
 def _at_once(
-    be: Backend, start: ladder.Start, dtype: Any, goal: refine.Goal, accuracy: float
+    be: Backend, start: ladder.Start, dtype: Any, goal: refine.Goal, reusable: bool
 ) -> tuple[Answer, Array]:
-    system, xp = start.system, be.xp
+    system, xp, accuracy = start.system, be.xp, _factor_accuracy(goal, reusable)
     estimate = refine.solve(be, system)
     unsettled = refine.judge(be, system, estimate, goal).unsettled | (system.error > accuracy)
     status = be.full(system.rank.shape, Status.OK.value, xp.int32)
@@ -62,13 +66,14 @@ def _with_care(
     ridge: Array,
     intercept: bool,
     goal: refine.Goal,
-    accuracy: float,
+    reusable: bool,
     start: ladder.Start | None,
 ) -> Answer:
+    accuracy = _factor_accuracy(goal, reusable)
     source, system, status = ladder.decompose(source, ridge, intercept, accuracy, start=start)
     units = source.rows.units
     estimate = refine.refine(source, system, penalty(units, ridge), intercept, goal)
-    if accuracy < goal.aims.factor:  # the factor is to be kept
+    if reusable:
         system = system._replace(factor=_agreeing(source.backend, system.factor, estimate))
     return from_estimate(source.backend, system, estimate, status, units, source.dtype)
 

@@ -59,7 +59,7 @@ def _singular_vectors(be: Backend, factor: Factor) -> tuple[Array, Array, Array]
     divisors = xp.where(sizes > 0, sizes, 1.0)
     _, values, vectors = be.svd(R / divisors)
     unclear = (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))
-    return (vectors / divisors).mT, vectors * sizes, unclear  # a column of zeros comes back as one
+    return (vectors / divisors).mT, vectors * sizes, unclear  # so a column of zeros stays zero
 
 
 def _triangle(block: Rows, intercept: bool, mean: Array, turn: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from xpfit._backends import Array, Backend, compiled
 from xpfit._core import flatness
 from xpfit._core.descent import OnFactor, Plan, Problem
 from xpfit._core.epochs import State, loss_at
-from xpfit._core.precision import eps
+from xpfit._core.precision import as_stored, eps
 from xpfit._errors import Status
 
 
@@ -20,7 +20,7 @@ class Outcome(NamedTuple):
 def conclude(
     be: Backend, problem: Problem, plan: Plan, state: State, unfinished: Array, limit: float
 ) -> Outcome:
-    """The last iterate or, if descent has converged on dependent columns, the one of least norm."""
+    """The last iterate or, on dependent columns, the one of least norm that predicts as it does."""
     last = _last_iterate(be, problem, plan, state, unfinished)
     if plan.tol is None:
         return last
@@ -76,7 +76,7 @@ def loss_and_status(
 
     def measured(_: Array) -> Array:
         """The residual that descent updates drifts from that of the rounded solution."""
-        coef, intercept = (be.cast(be.cast(x, plan.dtype)) for x in outcome[:2])
+        coef, intercept = (as_stored(be, x, plan.dtype) for x in outcome[:2])
         if plan.start is not None:
             coef, intercept = coef - plan.start[0], intercept - plan.start[1]
         change = be.cast(problem.frame.from_caller(be, coef, intercept), dtype)

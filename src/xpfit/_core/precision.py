@@ -8,7 +8,7 @@ from xpfit._backends import Array, Backend
 class Targets(NamedTuple):
     """Limits on estimated relative errors. The estimates err on the high side."""
 
-    promise: float  # the manual's, for a factor as good as a QR's, whose estimate needs no margin
+    promise: float  # the manual's, for an estimate that needs no margin
     solution: float  # of the standardised coefficients together
     each: float  # of each coefficient, where another pass costs next to nothing
     loss: float  # likewise, and in a factor that outlives its rows
@@ -64,9 +64,14 @@ def is_double(be: Backend, dtype: Any = None) -> bool:
     return eps(be, dtype) < 1e-10
 
 
+def as_stored(be: Backend, x: Array, dtype: Any) -> Array:
+    """``x`` rounded to ``dtype``, in the widest float."""
+    return be.cast(be.cast(x, dtype))
+
+
 def rounding(be: Backend, x: Array, dtype: Any) -> Array:
     """What storing ``x`` in ``dtype`` adds to it."""
-    return be.cast(be.cast(x, dtype)) - x
+    return as_stored(be, x, dtype) - x
 
 
 def factoring_noise(be: Backend) -> float:
