@@ -122,6 +122,17 @@ def test_wide_rows_of_a_high_condition(lib, seed):
     assert case.error(host(lib.solve(case.X, case.y, intercept=False).coef)) <= 1e-12
 
 
+@pytest.mark.parametrize("ridge", [0.0, 1e-2])
+@pytest.mark.parametrize(("size", "gap"), [(300, 0), (1e5, 0), (1e9, 1e-5), (1e13, 2e-7)])
+def test_wide_rows_whose_large_columns_are_nearly_dependent(lib, size, gap, ridge):
+    """The least norm then hinges on those columns' last digits."""
+    rng = np.random.default_rng(0)
+    X, y = rng.standard_normal((8, 30)), rng.standard_normal(8)
+    X[:, :4] = size * (X[:, :1] * [1, 3, 0.7, 1.1] + gap * X[:, 4:8])
+    fit = xpfit.normal_equation(lib(X), lib(y), ridge=ridge)
+    assert Case(X, y, ridge=ridge).error(host(fit.coef)) <= 1e-12
+
+
 @pytest.mark.parametrize("row", [0, 1001, 2999])
 def test_one_heavy_row_and_a_large_offset(lib, row):
     X, y = problem(3000, 6, offset=1e7)

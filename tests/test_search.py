@@ -21,12 +21,15 @@ FOUND = [
     3886,
     4660,
     5977,
+    7233,
     7374,
+    8717,
     9504,
     9851,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]
+CASES += [(SINGLE[1], 10089), (SINGLE[1], 10397)]
 
 
 @pytest.mark.parametrize(("library", "seed"), CASES, ids=lambda x: getattr(x, "name", x))

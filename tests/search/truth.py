@@ -124,10 +124,6 @@ class Case:
         residual = np.sqrt(2 * self.w.sum() * self.cost(*self.solution))
         return 10 * self.eps * self.condition * (1 + self.condition * residual / size)
 
-    @property
-    def badly_scaled(self):
-        return self.noise.max() > 1e4 * self.noise[self.noise > 0].min()
-
     @cached_property
     def effect_of_rounding(self):
         """The error that comes of moving each column by eps of its size, as a QR does."""

@@ -6,17 +6,23 @@ the condition, which no refinement within it can undo. Exact combinations of the
 
 from typing import Any
 
-from xpfit._backends import Array, compiled
+from xpfit._backends import Array, Backend, compiled
 from xpfit._core import rank, residual, twofold
 from xpfit._core.factor import Factor
 from xpfit._core.moments import Centre, centred
 from xpfit._core.precision import tiny
+from xpfit._core.twofold import Pair
 from xpfit._data.rows import Rows
+
+_SLICES = 2
 
 
 @compiled
-def graded_factor(rows: Rows, intercept: bool, mean: Array, stored: Any) -> Factor:
-    """``R = Uᵀ Z``, for the centred, weighted rows Z and their left singular vectors U."""
+def graded_factor(rows: Rows, intercept: bool, mean: Array, stored: Any) -> tuple[Factor, Array]:
+    """``R = Uᵀ Z``, for the centred, weighted rows Z and their left singular vectors U.
+
+    Beside the factor is R's tail: what rounding took from it.
+    """
     block = rows.block(rows.X, rows.y, rows.weights)
     be, xp, n = block.backend, block.backend.xp, block.X.shape[-1]
     X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.wide)
@@ -26,17 +32,29 @@ def graded_factor(rows: Rows, intercept: bool, mean: Array, stored: Any) -> Fact
     squares = be.squares(Z[..., :n])
     noise = rank.noise(be, centre, squares, stored)
     U = be.svd(Z[..., :n] / xp.where(noise > 0, noise, 1.0))[0]
+    if intercept:  # or else the rounding of the means would pass for one more direction
+        U = U - ones * (be.cross(ones, U) / (weight + tiny(be)))
     qy, shares = U.mT @ Z[..., n:], ones * U
     del X, Z  # the slices need their room
-    R = _combined(block, mean[..., :n], xp.sqrt(squares / weight), shares)
-    R = R - xp.sum(shares, axis=-2, keepdims=True).mT * offset[..., :n]
-    return Factor(centre, R, qy, xp.zeros_like(qy[..., :1, :]))
+    high, low = _combined(block, mean[..., :n], xp.sqrt(squares / weight), shares)
+    off_centre = xp.sum(shares, axis=-2, keepdims=True).mT * offset[..., :n]
+    R, tail = twofold.total(high, low - off_centre)
+    return Factor(centre, R, qy, xp.zeros_like(qy[..., :1, :])), tail
 
 
-def _combined(block: Rows, shift: Array, spread: Array, shares: Array) -> Array:
+def tail_gain(be: Backend, rows: int) -> float:
+    """By how much a factor of so many rows is more accurate with its tail than without."""
+    return 2.0 ** (_SLICES * _bits(be, rows))
+
+
+def _bits(be: Backend, rows: int) -> int:
+    return twofold.slice_bits(be, 2 * rows)
+
+
+def _combined(block: Rows, shift: Array, spread: Array, shares: Array) -> Pair:
     """``sharesᵀ (X - shift)``, without the error of its cancellation."""
     be = block.backend
-    bits = twofold.slice_bits(be, 2 * shares.shape[-2])
-    parts, scale = residual.sliced(block, shift, spread, 1, bits)
+    bits = _bits(be, shares.shape[-2])
+    parts, scale = residual.sliced(block, shift, spread, _SLICES, bits)
     high, low = twofold.matmul(be, be.cross, parts, (shares, 0.0), bits)
-    return (high + low).mT / scale
+    return high.mT / scale, low.mT / scale

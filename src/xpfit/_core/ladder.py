@@ -78,8 +78,8 @@ def decompose(
     if isinstance(source, Compressed):
         return _of_compressed(source, ridge, intercept)
     if source.wide:
-        source, factor, status = _of_wide(source, ridge, intercept)
-        return Decomposition(source, _invert(source, factor, ridge), status)
+        source, factor, tail, status = _of_wide(source, ridge, intercept)
+        return Decomposition(source, _invert(source, factor, ridge, tail), status)
     start = first_rung(source, ridge, intercept) if start is None else start
     demand = _Demand(accuracy, 16 * ROUNDING * eps(be), loss)
     (source, system, status), lacking = _by_cholesky(source, ridge, intercept, demand, start)
@@ -94,7 +94,7 @@ def compress(source: Source) -> tuple[Factor, Array]:
     """The centred rows' factor in their own units, as good as a QR of them, and their status."""
     be = source.backend
     if source.wide:
-        source, factor, status = _of_wide(source, 0.0, True)
+        source, factor, _, status = _of_wide(source, 0.0, True)
     else:
         demand = _Demand(0.0, 3 * ROUNDING * eps(be, source.dtype), targets(be, source.dtype).loss)
         start = first_rung(source, 0.0, True)
@@ -114,12 +114,12 @@ def in_safe_units(source: Source, ridge: Array, intercept: bool) -> tuple[Source
     return source, status, found
 
 
-def _of_wide(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Factor, Array]:
+def _of_wide(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Factor, Array, Array]:
     source, status, found = in_safe_units(source, ridge, intercept)
     if source.backend.readable(status):  # under jit, this rung is compiled whether needed or not
-        check_room(source, 14 * 8 * math.prod(source.shape), "a factor of these wide rows")
+        check_room(source, 16 * 8 * math.prod(source.shape), "a factor of these wide rows")
     rows = whole(source, "a wide fit")
-    return source, graded_factor(rows, intercept, found.centre.mean, source.dtype), status
+    return source, *graded_factor(rows, intercept, found.centre.mean, source.dtype), status
 
 
 def _by_cholesky(
@@ -161,12 +161,11 @@ def _lacking(be: Backend, system: System, status: Array, demand: _Demand) -> Arr
     return lacking & (status == Status.OK.value)
 
 
-def _invert(source: Source, factor: Factor, ridge: Array) -> System:
+def _invert(source: Source, factor: Factor, ridge: Array, tail: Array = None) -> System:
     units = source.rows.units
     scale = None if units is None else units.X
-    return systems.from_factor(
-        source.backend, factor, penalty(source.rows.units, ridge), scale, source.dtype
-    )
+    ridges = penalty(units, ridge)
+    return systems.from_factor(source.backend, factor, tail, ridges, scale, source.dtype)
 
 
 def _of_compressed(source: Compressed, ridge: Array, intercept: bool) -> Decomposition:

@@ -14,8 +14,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import Array, Backend
-from xpfit._core import rank
+from xpfit._core import graded, rank, twofold
+from xpfit._core.pivots import combinations, pivots
 from xpfit._core.precision import eps, factoring_noise, tiny
+from xpfit._core.twofold import Pair
 
 
 class Span(NamedTuple):
@@ -37,31 +39,45 @@ class _Attempt(NamedTuple):
     pending: Array
 
 
-def row_space(be: Backend, R: Array, noise: Array, units: Array, penalty: Array) -> Span:
+def row_space(
+    be: Backend, R: Array, tail: Array, noise: Array, units: Array, penalty: Array
+) -> Span:
     """The span for the least norm in the caller's units, unless that would let noise fit y.
 
     It would where the spectrum has no gap. The norm then counts each coefficient by its column's
     noise, or by the ridge where that is larger.
     """
-    xp, held = be.xp, rank.holds(be, penalty, noise)
+    xp, held, wide = be.xp, rank.holds(be, penalty, noise), tail is not None
     noise = xp.where(noise > 0, noise, 1.0)
+    if wide:  # the nearest power of two, so that R and its tail divide exactly
+        noise = twofold.power_of_two(be, math.sqrt(2) * noise)
     F, ridge = R / noise, xp.sqrt(xp.zeros_like(noise) + penalty) / noise
     V, values, kept = _directions(be, F, held)
-    wide = R.shape[-2] < R.shape[-1]
-    directions = xp.where(kept.mT, F / values.mT, 0.0) if wide else V
-    exact = directions / factoring_noise(be)  # rows that span the same, with no noise but their own
+    weakest = xp.min(xp.where(values > 1, values, math.inf), axis=-1, keepdims=True)
+    exact = V / factoring_noise(be)  # rows that span the same, with no noise but their own
+    if wide:
+        spread = values[..., :1] / weakest / graded.tail_gain(be, R.shape[-2])
+        own_noise = factoring_noise(be) * xp.clip(spread, min=eps(be), max=1.0) * values
+        scale = xp.where(kept, 1 / twofold.power_of_two(be, own_noise), 0.0).mT
+        exact, tail = F * scale, tail / noise * scale
     by_callers = xp.log(noise) if units is None else xp.log(noise) - xp.log(units)
     by_noise = -xp.log(xp.hypot(ridge, xp.ones_like(ridge)))
-    weakest = xp.min(xp.where(kept, values, math.inf), axis=-1, keepdims=True)
+
+    def whitened(_: Any, basis: Array) -> Array:
+        return basis @ be.invert_upper(be.qr_upper(Span(basis, kept, None).rows(be, F, ridge)))
+
+    def feels_noise(basis: Array) -> Array:
+        """F takes a whitened basis to orthonormal columns, and noise adds its squares to them."""
+        return ~(xp.sum(be.squares(basis), axis=-1, keepdims=True) < 1)
 
     def attempt(_: Any, last: _Attempt) -> _Attempt:
-        size = xp.where(last.failed, by_noise, by_callers)
-        graded = last.failed | wide
-        blur = xp.where(graded, factoring_noise(be), 16 / weakest**2 + eps(be) ** 0.5)
-        basis, dependent = _least_norm(be, xp.where(graded, exact, F), V, kept, size, blur)
-        basis = basis @ be.invert_upper(be.qr_upper(Span(basis, kept, None).rows(be, F, ridge)))
-        # F now takes the basis to orthonormal columns, and noise adds its own squared norm to them.
-        failed = ~(xp.sum(be.squares(basis), axis=-1, keepdims=True) < 1)
+        size, sharp = xp.where(last.failed, by_noise, by_callers), last.failed | wide
+        blur = xp.where(sharp, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
+        chosen = pivots(be, V, kept, size, blur)
+        basis, dependent = _least_norm(be, (xp.where(sharp, exact, F), tail), chosen, kept, size)
+        # The raw basis, with its peaks of 1, takes one round. Nearly parallel columns take two.
+        basis = be.loop(whitened, basis, feels_noise, 2)
+        failed = feels_noise(basis)
         return _Attempt(basis, dependent, last.failed | failed, failed & ~last.failed)
 
     never = be.full(weakest.shape, False, xp.bool)
@@ -88,53 +104,18 @@ def _directions(be: Backend, F: Array, held: Array) -> tuple[Array, Array, Array
 
 
 def _least_norm(
-    be: Backend, F: Array, V: Array, kept: Array, size: Array, blur: Array
+    be: Backend, factor: Pair, chosen: Array, kept: Array, size: Array
 ) -> tuple[Array, Array]:
     """A basis, and whether each column is dependent."""
-    xp, chosen = be.xp, _pivots(be, V, kept, size, blur)
+    xp = be.xp
     # With sizes s, the least-norm θ that has T diag(s) θ = u is diag(s) Tᵀ z for some z.
     ratio = xp.exp(xp.clip(2 * (size - chosen @ size.mT), max=-math.log(tiny(be)) / 2))
-    T, clean = _combinations(be, F, chosen, kept)
+    T, clean = combinations(be, factor, chosen, kept, ratio)
     # Zeros are right where columns depend on a few others. Elsewhere they would spoil the relation,
     # and are kept only where the ratio would magnify an error more.
-    misfit = be.squares((F @ chosen.mT) @ (T - clean))
+    misfit = be.squares((factor[0] @ chosen.mT) @ (T - clean))
     T = xp.where((4 * misfit < 1 + be.squares(T)) | (ratio > 1e4), clean, T)
     left_out = xp.sum(chosen, axis=-2, keepdims=True) == 0
     drawn_on = be.squares((T - chosen).mT) @ chosen > 0
     basis = (T * ratio).mT
     return basis / (be.peaks(basis) + tiny(be)), left_out | drawn_on
-
-
-def _pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Array:
-    """One-hot rows that pick independent columns of V, preferring those of large ``size``."""
-    xp, (q, n) = be.xp, V.shape[-2:]
-    numbers = be.from_numpy(np.arange(n), be.wide)
-    count = xp.sum(be.cast(kept), axis=-1, keepdims=True)
-
-    def pick(index: Any, state: tuple[Array, ...]) -> tuple[Array, ...]:
-        chosen, directions, left, done = state
-        clear = left >= xp.minimum(blur, xp.max(left, axis=-1, keepdims=True) / 4)
-        merit = xp.where(clear, xp.log(xp.abs(left) + tiny(be)) / 2 + size, -math.inf)
-        best = be.cast(xp.argmax(merit, axis=-1, keepdims=True))
-        hot = be.cast((numbers == best) & (done < count))
-        v = hot @ V.mT
-        for _ in range(2):
-            v = v - (v @ directions.mT) @ directions
-        v = v / (xp.sqrt(be.squares(v.mT)) + tiny(be))
-        chosen = be.put(chosen, index, hot[..., 0, :])
-        directions = be.put(directions, index, v[..., 0, :])
-        return chosen, directions, left - (v @ V) ** 2 - hot, done + 1
-
-    start = (xp.zeros_like(V), xp.zeros_like(V[..., :q]), be.squares(V), xp.zeros_like(count))
-    return be.loop(pick, start, lambda state: state[3] < count, q, cheap=True)[0]
-
-
-def _combinations(be: Backend, F: Array, chosen: Array, kept: Array) -> tuple[Array, Array]:
-    """T with ``F = F[:, chosen] @ T``, and the same with zeros where an entry could be noise."""
-    xp = be.xp
-    Q, R = xp.linalg.qr(F @ chosen.mT)
-    inverse = be.invert_upper(R + be.diagonal(be.cast(~kept))) * be.cast(kept)
-    T, itself = inverse @ (Q.mT @ F), xp.sum(chosen, axis=-2, keepdims=True) > 0
-    T = T + inverse @ (Q.mT @ (F - (F @ chosen.mT) @ T))  # so that small entries are right too
-    clean = xp.where(be.squares(inverse.mT).mT * (1 + be.squares(T)) < T * T, T, 0.0)
-    return xp.where(itself, chosen, T), xp.where(itself, chosen, clean)

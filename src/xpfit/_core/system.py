@@ -91,14 +91,19 @@ def _cholesky(be: Backend, found: Moments, gram: Array, dead: Array) -> tuple[Fa
 
 
 @compiled
-def from_factor(be: Backend, factor: Factor, penalty: Array, scale: Array, stored: Any) -> System:
-    """From a factor without ridge, of any rank. ``scale`` is the columns' units, or None."""
+def from_factor(
+    be: Backend, factor: Factor, tail: Array, penalty: Array, scale: Array, stored: Any
+) -> System:
+    """From a factor without ridge, of any rank.
+
+    A wide one has a ``tail``, as in `graded_factor`. ``scale`` is the columns' units, or None.
+    """
     rows, n = factor.R.shape[-2:]
     squares = be.squares(factor.R)
     noise = rank.noise(be, factor.centre, squares, stored)
 
     def of_least_norm() -> System:
-        span = row_space(be, factor.R, noise, scale, penalty)
+        span = row_space(be, factor.R, tail, noise, scale, penalty)
         reduced, root = _within(be, factor, penalty, span)
         system = _assess(be, reduced, root, squares, penalty, span.dependent, stored)
         return system._replace(rank=be.xp.sum(be.cast(span.kept), axis=-1, keepdims=True))

@@ -77,6 +77,14 @@ def matmul(
     return high / scale, low / scale
 
 
+def product(be: Backend, a: Array, b: Array) -> Pair:
+    """``a @ b`` to nearly twice the digits, beside the peaks of a's row and b's column."""
+    bits = slice_bits(be, a.shape[-1])
+    scale = fitting(be, be.peaks(a.mT).mT, bits)
+    high, low = matmul(be, be.xp.matmul, cut(be, a * scale, bits, 2), (b, 0.0), bits)
+    return high / scale, low / scale
+
+
 def multiply(be: Backend, a: Array, b: Pair) -> Pair:
     """The elementwise product."""
 

@@ -112,6 +112,16 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
         level = rounding(be, constant, stored) + mean.mT @ moved
         return squares + be.squares(fitted(moved)) + weight * level**2
 
+    def squares_of(block: Array) -> Array:
+        return be.squares(centred(be, block)[0].mT).mT
+
+    def drift(_: Array) -> Array:
+        """The relative error that rounding ``Z.mT @ a`` leaves outside the row space."""
+        of_columns, of_rows = be.map(squares_of, (columns,), size), be.diagonal_of(products)
+        typical = (of_rows / xp.sum(of_rows, axis=-1, keepdims=True)) @ (a * a)
+        standardised = xp.maximum(of_columns.mT @ (coef * coef), be.squares(y.mT))
+        return 2 * eps(be) * xp.sqrt(be.squares(of_columns) * (typical / (standardised + tiny(be))))
+
     products = be.symmetric(summed(lambda Z, _: be.panels(Z)))
     inverse, (y, y_mean) = _inverse(be, products, roots, ridge, intercept), centred(be, rows.y.mT)
     a, aims = inverse.times(y.mT), targets(be, stored)
@@ -135,7 +145,8 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
     noise = 2 * eps(be, stored) * xp.sqrt(weight * be.squares(mean) / m)
     # A plain residual is off by about eps in each row, which the correction stretches.
     accurate = (error <= aims.factor) & (16 * eps(be) * inverse.stretch <= aims.promise)
-    settled = accurate & (noise * inverse.norm < 0.5) & xp.isfinite(constant)
+    drifted = be.branch(error > aims.promise, drift, xp.zeros_like(constant)) > aims.promise
+    settled = accurate & ~drifted & (noise * inverse.norm < 0.5) & xp.isfinite(constant)
     return answer, ~settled
 
 
