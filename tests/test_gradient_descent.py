@@ -5,6 +5,7 @@ import pytest
 import scipy.sparse
 from libraries import assert_close, host
 from oracles import exact, problem, textbook
+from search.truth import Case
 
 import xpfit
 
@@ -222,3 +223,12 @@ def test_a_gradient_of_four_arguments():
     assert xpfit.check_gradient(X, y, gradient=gradient).ok
     with pytest.raises(TypeError, match=r"write gradient\(X, y, coef, intercept, ridge\)"):
         xpfit.check_gradient(X, y, ridge=1.0, gradient=gradient)
+
+
+@pytest.mark.parametrize(("dtype", "size"), [(np.float32, 1e6), (np.float64, 1e15)])
+def test_a_ridge_below_the_noise_of_some_columns_still_holds_the_others(dtype, size):
+    X, y = problem(200, 3, offset=0)
+    X = np.column_stack([size * X[:, 0], 3 * size * X[:, 0], X[:, 1], X[:, 1] / 100, X[:, 2]])
+    case = Case(X.astype(dtype), y.astype(dtype), ridge=1.0)
+    fit = xpfit.gradient_descent(case.X, case.y, ridge=1.0, learning_rate=0.01, epochs=50, tol=0)
+    assert_close(fit.loss, case.cost(fit.intercept, fit.coef), 1e-5)

@@ -91,3 +91,14 @@ def test_a_search_over_a_pipeline():
     }
     search = GridSearchCV(make_pipeline(StandardScaler(), LinearRegression()), grid).fit(*problem())
     assert search.best_params_["linearregression__ridge"] == 0.1
+
+
+def test_an_estimator_from_0_1_0_knows_that_it_has_no_means():
+    X, y = problem()
+    state = LinearRegression(fit_intercept=False).fit(X, y).__getstate__().copy()
+    del state["_has_means"]
+    opened = LinearRegression()
+    opened.__setstate__(state)
+    assert_close(opened.partial_fit(X, y).coef_, exact(X, y, intercept=False)[1])
+    with pytest.raises(ValueError, match="cannot be continued"):
+        opened.set_params(fit_intercept=True).partial_fit(X, y)

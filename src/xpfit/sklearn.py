@@ -49,7 +49,6 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
     rank_ : int, or None after descent
     """
 
-    _has_means = True  # whether the remembered rows can give an intercept
     _graph_dropped = False
     _targets: tuple[str, ...] | None = None  # their names, if they came as a table
 
@@ -78,7 +77,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         """Fit these rows, forgetting any earlier ones."""
         X, y, weights = self._validated(X, y, sample_weight, reset=True)
         source, self._rows, self._ridge_in_rows = prepare(X, y, weights), None, 0.0
-        self._has_means = True
+        self._has_means = True  # whether the remembered rows can give an intercept
         remember = source.shape[1] <= _MOST_REMEMBERED
         if self.solver == "normal_equation" and not source.wide:
             fit, factor = fit_and_factor(source, self.ridge, self.fit_intercept, remember)
@@ -101,7 +100,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         first = not hasattr(self, "_rows")
         batch = self._validated(X, y, sample_weight, reset=first)
         if first:
-            self._rows, self._ridge_in_rows = Accumulator(), 0.0
+            self._rows, self._ridge_in_rows, self._has_means = Accumulator(), 0.0, True
         lacks_means = self.fit_intercept and not self._has_means
         if self._rows is None or self.ridge < self._ridge_in_rows or lacks_means:
             raise ValueError("the last fit() cannot be continued; use partial_fit for every batch")
@@ -132,6 +131,10 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if here.any(~here.xp.isfinite(predicted)):
             check_array(X, accept_sparse=True, input_name="X")
         return predicted
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Release 0.1.0 did not record this, and its fits without an intercept kept no means.
+        super().__setstate__({"_has_means": state["fit_intercept"]} | state)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

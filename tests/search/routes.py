@@ -179,5 +179,12 @@ def descent(lib, case):
     check(lib, case, *member(fit), limit=1e-6 if case.eps < 1e-10 else 1e-3)
 
 
-ROUTES = [arrays, stacks, streams, summaries, ridge_paths, leaving_one_out, validation, descent]
+def a_few_epochs(lib, case):
+    """Far from the optimum, the loss is still that of the iterate."""
+    fit = xpfit.gradient_descent(**given(lib, case), **case.options, tol=0, epochs=5)
+    check(lib, case, *member(fit)[:3], Status.NOT_CONVERGED)
+
+
+ROUTES = [arrays, stacks, streams, summaries, ridge_paths, leaving_one_out, validation]
+ROUTES += [descent, a_few_epochs]
 ON_NUMPY = [sparse, chunks]

@@ -53,7 +53,7 @@ def _last_iterate(
 def _is_one_of_many(be: Backend, problem: Problem, plan: Plan, state: State) -> Array:
     dependent = be.xp.any(problem.dependent, axis=-1, keepdims=True)
     if plan.rate is None and isinstance(problem.operator, OnFactor):
-        return dependent  # the factor knows J only within its span, so even an early end goes there
+        return dependent  # even at an early end: only a given rate promises its iterates
     return dependent & ~state.running & ~state.unstable
 
 

@@ -143,8 +143,18 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
     of_data, of_ridge = Q[..., :q, :].mT, Q[..., q : q + n, :].mT
     loads = of_data @ qy
     rest = xp.sqrt(rest * rest + be.squares(padded(be, qy, Q.shape[-2]) - Q @ loads))
-    turned = Factor(centre, of_data @ R + of_ridge * ridge, loads, rest)
-    return turned, span.basis @ be.invert_upper(triangle)
+    inside = of_data @ R + of_ridge * ridge
+
+    def with_outside(inside: Array) -> Array:
+        """Descent leaves the span, where the ridge still counts. The unused rows hold that part."""
+        outside = xp.concat([R, be.diagonal(ridge)], axis=-2) - Q[..., : q + n, :] @ inside
+        sizes = xp.hypot(xp.sqrt(be.squares(R)), ridge) + tiny(be)
+        _, values, vectors = be.svd(outside / sizes)
+        largest_last = xp.flip(values[..., None] * vectors * sizes, axis=-2)
+        return xp.where(span.kept.mT, inside, largest_last)
+
+    inside = be.branch(ridge > 0, with_outside, inside) if q == n else inside
+    return Factor(centre, inside, loads, rest), span.basis @ be.invert_upper(triangle)
 
 
 def _as_row(be: Backend, penalty: Array, like: Array) -> Array:
