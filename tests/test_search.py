@@ -26,6 +26,13 @@ FOUND = [
     8717,
     9504,
     9851,
+    20411,
+    22513,
+    22920,
+    30366,
+    31804,
+    33044,
+    35705,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]

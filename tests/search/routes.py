@@ -60,7 +60,7 @@ def check(lib, case, intercept, coef, loss, status, limit=None, streamed=False):
             limit += 1 / case.clearances[case.rank - 1]  # the part that moves no prediction
         error = case.error(coef)
         message = f"error {error:.1e} over {limit:.0e}, condition {case.condition:.0e}"
-        if error > limit and len(coef) > len(case.X) and unrefined:
+        if error > limit and case.has_few_rows and (unrefined or case.is_blurred):
             limit = 10 * case.effect_of_rounding
         assert error <= limit or case.least_norm_fits_noise, message
 

@@ -62,13 +62,16 @@ class Case:
         """The singular values, in units of the columns' noise."""
         return scipy.linalg.svdvals(self.centred[:, :-1] / np.where(self.noise > 0, self.noise, 1))
 
+    @property
+    def has_few_rows(self):
+        return np.count_nonzero(self.w) < self.X.shape[1]
+
     @cached_property
     def least_norm_fits_noise(self):
         """Whether, for some y, the noise of wide columns matters as much to the fit as they do."""
-        m, n = self.X.shape
-        if m >= n:
+        if not self.has_few_rows:
             return False
-        units = np.eye(m)[self.w > 0] / np.sqrt(self.w[self.w > 0])[:, None]
+        units = np.eye(len(self.X))[self.w > 0] / np.sqrt(self.w[self.w > 0])[:, None]
         coefs = [exact(self.X, y, self.weights, **self.options)[1] for y in units]
         return np.linalg.norm(coefs * self.noise) > 0.5
 
@@ -124,6 +127,12 @@ class Case:
         residual = np.sqrt(2 * self.w.sum() * self.cost(*self.solution))
         return 10 * self.eps * self.condition * (1 + self.condition * residual / size)
 
+    @property
+    def is_blurred(self):
+        """Whether rounding settles the least norm of rows that are fewer than the columns."""
+        (m, n), held = self.X.shape, self.ridge >= 4 * self.noise.max() ** 2
+        return m >= n or (not held and replace(self, ridge=0.0).rank is None)
+
     @cached_property
     def effect_of_rounding(self):
         """The error that comes of moving each column by eps of its size, as a QR does."""
@@ -151,7 +160,7 @@ class Case:
         A = np.vstack([A, np.sqrt(self.ridge) * np.eye(n, n + 1, 1)])
         target = np.r_[self.y * roots[:, 0], np.zeros(n)]
         theta = np.linalg.lstsq(A, target, self.eps * max(m, n))[0].astype(self.X.dtype)
-        return theta[0], theta[1:]
+        return theta[0] * self.intercept, theta[1:]
 
     def rounding(self, intercept, coef):
         """How far the columns' noise, and rounding the sum, can move a typical residual."""

@@ -55,6 +55,7 @@ def _combined(block: Rows, shift: Array, spread: Array, shares: Array) -> Pair:
     """``sharesᵀ (X - shift)``, without the error of its cancellation."""
     be = block.backend
     bits = _bits(be, shares.shape[-2])
-    parts, scale = residual.sliced(block, shift, spread, _SLICES, bits)
+    slices = _SLICES + (block.weights is not None)  # a light row may lie far beyond the spread
+    parts, scale = residual.sliced(block, shift, spread, slices, bits)
     high, low = twofold.matmul(be, be.cross, parts, (shares, 0.0), bits)
     return high.mT / scale, low.mT / scale

@@ -117,7 +117,7 @@ def in_safe_units(source: Source, ridge: Array, intercept: bool) -> tuple[Source
 def _of_wide(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Factor, Array, Array]:
     source, status, found = in_safe_units(source, ridge, intercept)
     if source.backend.readable(status):  # under jit, this rung is compiled whether needed or not
-        check_room(source, 16 * 8 * math.prod(source.shape), "a factor of these wide rows")
+        check_room(source, 18 * 8 * math.prod(source.shape), "a factor of these wide rows")
     rows = whole(source, "a wide fit")
     return source, *graded_factor(rows, intercept, found.centre.mean, source.dtype), status
 

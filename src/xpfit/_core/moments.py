@@ -8,7 +8,7 @@ import numpy as np
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._core.precision import is_double, tiny
-from xpfit._core.twofold import fitting
+from xpfit._core.twofold import fitting, total
 from xpfit._data.rows import Rows, Source, add
 
 
@@ -83,6 +83,8 @@ def _of_part(
         found = Moments(
             Centre(weight, xp.zeros_like(gross), xp.zeros_like(gross)), gross, gross, xx, xy
         )
+    if sparse:  # X had no shift, and later passes need one that is near the mean
+        found = found._replace(centre=Centre(weight, *total(*found.centre[1:])))
     if sparse and products:
         return found._replace(gross=gross * _long_runs(rows, size))
     if is_double(be, dtype) or rows.X.shape[-2] <= 64:

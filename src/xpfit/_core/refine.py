@@ -8,7 +8,7 @@ from xpfit._backends import Array, Backend, compiled
 from xpfit._core import residual, twofold
 from xpfit._core.factor import Compressed, cost_of_moving
 from xpfit._core.precision import ROUNDING, Targets, eps, is_double, tiny
-from xpfit._core.system import System
+from xpfit._core.system import System, back_substituted
 from xpfit._data.rows import Source
 
 _MAX_STEPS = 6
@@ -62,11 +62,10 @@ def solve(be: Backend, system: System) -> Estimate:
 
 @compiled
 def on_factor(be: Backend, system: System) -> Estimate:
-    """Corrected against the factor: a product with the inverse misses it by eps·condition."""
+    """As near as the factor alone can come."""
     factor, estimate, n = system.factor, solve(be, system), system.root.shape[-2]
-    coef, mean = estimate.coef, factor.centre.mean
-    for _ in range(2):
-        coef = coef + system.root @ (system.gains * factor.qy - factor.R @ coef)
+    coef = back_substituted(factor.R, system.root, system.gains * factor.qy)
+    mean = factor.centre.mean
     return estimate._replace(coef=coef, intercept=mean[..., n:] - mean[..., :n] @ coef)
 
 

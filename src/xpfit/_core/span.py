@@ -60,24 +60,29 @@ def row_space(
         own_noise = factoring_noise(be) * xp.clip(spread, min=eps(be), max=1.0) * values
         scale = xp.where(kept, 1 / twofold.power_of_two(be, own_noise), 0.0).mT
         exact, tail = F * scale, tail / noise * scale
+    # Without a gap most entries of T could be noise. Under a ridge, zeros for them would raise J.
+    smooth = (weakest < 100) & xp.any(ridge > 0, axis=-1, keepdims=True)
     by_callers = xp.log(noise) if units is None else xp.log(noise) - xp.log(units)
     by_noise = -xp.log(xp.hypot(ridge, xp.ones_like(ridge)))
 
-    def whitened(_: Any, basis: Array) -> Array:
-        return basis @ be.invert_upper(be.qr_upper(Span(basis, kept, None).rows(be, F, ridge)))
+    def rows_in(basis: Array) -> Array:
+        return Span(basis, kept, None).rows(be, F, ridge)
 
-    def feels_noise(basis: Array) -> Array:
-        """F takes a whitened basis to orthonormal columns, and noise adds its squares to them."""
-        return ~(xp.sum(be.squares(basis), axis=-1, keepdims=True) < 1)
+    def whitened(_: Any, basis: Array) -> Array:
+        return basis @ be.invert_upper(be.qr_upper(rows_in(basis)))
+
+    def unsound(basis: Array) -> Array:
+        """The rows are to be orthonormal in this basis, and noise adds its own squares to them."""
+        normal = xp.all(xp.abs(be.squares(rows_in(basis)) - 1) < 0.25, axis=-1, keepdims=True)
+        return ~(normal & (xp.sum(be.squares(basis), axis=-1, keepdims=True) < 1))
 
     def attempt(_: Any, last: _Attempt) -> _Attempt:
-        size, sharp = xp.where(last.failed, by_noise, by_callers), last.failed | wide
+        size, sharp = xp.where(last.failed, by_noise, by_callers), last.failed | wide | smooth
         blur = xp.where(sharp, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
         chosen = pivots(be, V, kept, size, blur)
         basis, dependent = _least_norm(be, (xp.where(sharp, exact, F), tail), chosen, kept, size)
-        # The raw basis, with its peaks of 1, takes one round. Nearly parallel columns take two.
-        basis = be.loop(whitened, basis, feels_noise, 2)
-        failed = feels_noise(basis)
+        basis = be.loop(whitened, basis, unsound, 2)  # nearly parallel columns take two rounds
+        failed = unsound(basis)
         return _Attempt(basis, dependent, last.failed | failed, failed & ~last.failed)
 
     never = be.full(weakest.shape, False, xp.bool)

@@ -141,9 +141,11 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
     ridge = xp.sqrt(_as_row(be, penalty, R[..., :1, :]))
     Q, triangle = xp.linalg.qr(span.rows(be, R, ridge))
     of_data, of_ridge = Q[..., :q, :].mT, Q[..., q : q + n, :].mT
-    loads = of_data @ qy
-    rest = xp.sqrt(rest * rest + be.squares(padded(be, qy, Q.shape[-2]) - Q @ loads))
-    inside = of_data @ R + of_ridge * ridge
+    inside, loads = of_data @ R + of_ridge * ridge, of_data @ qy
+    root = span.basis @ be.invert_upper(triangle)
+    # Q is off by eps times the condition, so the rest is measured at the solution.
+    coef = back_substituted(inside, root, loads)
+    rest = xp.sqrt(rest * rest + be.squares(R @ coef - qy) + be.squares(ridge.mT * coef))
 
     def with_outside(inside: Array) -> Array:
         """Descent leaves the span, where the ridge still counts. The unused rows hold that part."""
@@ -154,7 +156,15 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
         return xp.where(span.kept.mT, inside, largest_last)
 
     inside = be.branch(ridge > 0, with_outside, inside) if q == n else inside
-    return Factor(centre, inside, loads, rest), span.basis @ be.invert_upper(triangle)
+    return Factor(centre, inside, loads, rest), root
+
+
+def back_substituted(R: Array, root: Array, loads: Array) -> Array:
+    """``R @ coef = loads``, which a single product with the root misses by eps·condition."""
+    coef = root @ loads
+    for _ in range(2):
+        coef = coef + root @ (loads - R @ coef)
+    return coef
 
 
 def _as_row(be: Backend, penalty: Array, like: Array) -> Array:

@@ -65,6 +65,7 @@ class _Inverse(NamedTuple):
     condition: Array  # at a unit diagonal
     stretch: Array  # likewise, the norm of the root
     norm: Array
+    spread: Array  # of the rows' norms: a small row's error is felt in a large one
 
     def times(self, v: Array) -> Array:
         return self.root @ (self.root.mT @ v)
@@ -125,7 +126,8 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
     products = be.symmetric(summed(lambda Z, _: be.panels(Z)))
     inverse, (y, y_mean) = _inverse(be, products, roots, ridge, intercept), centred(be, rows.y.mT)
     a, aims = inverse.times(y.mT), targets(be, stored)
-    (coef, mean), error = combined(a), ROUNDING * eps(be) * inverse.condition**2
+    coef, mean = combined(a)
+    error = ROUNDING * eps(be) * inverse.condition**2 * inverse.spread
     coef, a = be.branch(error > aims.solution, refined, (coef, a))
     constant = y_mean.mT - mean.mT @ coef
     squares = ridge * (ridge * be.squares(a) + be.squares(coef))
@@ -162,6 +164,7 @@ def _inverse(be: Backend, K: Array, roots: Array, ridge: Array, intercept: bool)
     R, norms = be.cholesky(K), xp.sqrt(be.diagonal_of(K))
     root = be.invert_upper(R)
     stretch = spectral_norm(be, root.mT, norms)
-    in_range = xp.min(norms, axis=-1, keepdims=True) > tiny(be) ** 0.25
+    least = xp.min(norms, axis=-1, keepdims=True)
+    in_range, spread = least > tiny(be) ** 0.25, xp.max(norms, axis=-1, keepdims=True) / least
     condition = xp.where(in_range, spectral_norm(be, R, 1 / norms) * stretch, math.inf)
-    return _Inverse(root, condition, stretch, spectral_norm(be, root, None))
+    return _Inverse(root, condition, stretch, spectral_norm(be, root, None), spread)
