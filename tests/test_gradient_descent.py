@@ -232,3 +232,22 @@ def test_a_ridge_below_the_noise_of_some_columns_still_holds_the_others(dtype, s
     case = Case(X.astype(dtype), y.astype(dtype), ridge=1.0)
     fit = xpfit.gradient_descent(case.X, case.y, ridge=1.0, learning_rate=0.01, epochs=50, tol=0)
     assert_close(fit.loss, case.cost(fit.intercept, fit.coef), 1e-5)
+
+
+@pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+@pytest.mark.parametrize(("dtype", "time"), [(np.float32, 1e9), (np.float32, 1e12), (float, 1e18)])
+def test_raw_columns_that_one_dwarfs_do_not_pass_for_converged(dtype, time):
+    X, y = problem(10, 20)
+    X[:, 0] = time * (1.7 + X[:, 0] / 100)
+    with pytest.warns(xpfit.ConvergenceWarning):
+        xpfit.gradient_descent(X.astype(dtype), y.astype(dtype), standardize=False)
+
+
+@pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+@pytest.mark.parametrize("shape", [(500, 3), (10, 20)])
+def test_a_start_whose_rounding_hides_the_optimum(shape):
+    X, y = problem(*shape)
+    case = Case(X * [1e16, *[1] * (shape[1] - 1)], y)
+    with pytest.warns(xpfit.ConvergenceWarning, match="start too far"):
+        fit = xpfit.gradient_descent(case.X, y, start=np.ones(shape[1]))
+    assert_close(fit.loss, case.cost(fit.intercept, fit.coef), 0.01)

@@ -53,3 +53,24 @@ def test_what_cannot_be_matched_is_refused():
         xpfit.summary(fit, xpfit.Accumulator().update(SWAPPED, Y))
     with pytest.raises(ValueError, match="indexes of y and weights disagree"):
         xpfit.normal_equation(FRAME.to_numpy(), Y, weights=pd.Series(np.arange(60.0))[::-1])
+
+
+def test_weights_whose_index_disagrees_are_refused_everywhere():
+    X = pd.DataFrame({"a": [1.0, 2, 4, 8], "b": [0.0, 1, 0, 2]})
+    y, weights = X.a**2, X.a[::-1]
+    found, model = xpfit.summary(xpfit.normal_equation(X, y), X, y), LinearRegression().fit(X, y)
+    for call in (xpfit.standardize, found.prediction_interval):
+        with pytest.raises(ValueError, match="indexes"):
+            call(X, weights=weights)
+    with pytest.raises(ValueError, match="indexes"):
+        model.score(X, y, weights)
+
+
+def test_the_estimator_scores_targets_by_name():
+    X, Y = [[0], [1], [3]], pd.DataFrame({"u": [0, 1, 3], "v": [0, -2, -6]})
+    assert LinearRegression().fit(X, Y).score(X, Y[["v", "u"]]) == pytest.approx(1)
+
+
+def test_products_whose_names_collide():
+    with pytest.raises(ValueError, match=r"several columns named 'a\^2'"):
+        xpfit.polynomial(pd.DataFrame({"a": [1, 2], "a^2": [1, 4]}), 2)

@@ -36,7 +36,7 @@ FOUND = [
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]
-CASES += [(SINGLE[1], 10089), (SINGLE[1], 10397)]
+CASES += [(SINGLE[1], 10089), (SINGLE[1], 10397), (SINGLE[1], 50028)]
 
 
 @pytest.mark.parametrize(("library", "seed"), CASES, ids=lambda x: getattr(x, "name", x))

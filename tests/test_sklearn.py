@@ -102,3 +102,12 @@ def test_an_estimator_from_0_1_0_knows_that_it_has_no_means():
     assert_close(opened.partial_fit(X, y).coef_, exact(X, y, intercept=False)[1])
     with pytest.raises(ValueError, match="cannot be continued"):
         opened.set_params(fit_intercept=True).partial_fit(X, y)
+
+
+def test_a_batch_that_cannot_be_fitted_is_not_kept():
+    X, y = problem()
+    model = LinearRegression(solver="gradient_descent", learning_rate=50.0)
+    with pytest.raises(xpfit.DivergenceError):
+        model.partial_fit(X[:30], y[:30])
+    model.set_params(learning_rate=None).partial_fit(X, y)
+    assert_close(model.coef_, exact(X, y)[1], 1e-6)

@@ -197,3 +197,32 @@ def test_names_stay_text():
     assert "\x1b" not in str(found)
     with pytest.raises(ValueError, match="cov must be one of"):
         xpfit.summary(found.fit, X, y, cov="HC9")
+
+
+def test_rows_of_the_data_keep_its_dependence_whatever_the_columns_sizes(lib):
+    rng = np.random.default_rng(0)
+    parts, y = rng.integers(0, [1e6, 2], (300, 2)) * 1.0, rng.standard_normal(300)
+    X = np.column_stack([parts, parts.sum(1)])
+    with pytest.warns(xpfit.RankWarning):
+        found = xpfit.summary(xpfit.normal_equation(lib(X), lib(y)), lib(X), lib(y))
+    expected = sm.OLS(y, sm.add_constant(parts)).fit().get_prediction().conf_int()[:, 0]
+    assert_close(found.confidence_band(lib(X))[0], expected, 1e-7, 1e-7)
+    assert np.isnan(host(found.confidence_band(lib(X + np.array([0, 0.01, 0])))[0])).all()
+
+
+@pytest.mark.parametrize("noise", [1e-9, 0])
+def test_a_robust_error_that_is_far_below_the_others(lib, noise):
+    groups = np.arange(200) % 4
+    X = np.eye(4)[groups][:, 1:]
+    y = np.random.default_rng(0).standard_normal(200) * np.where(groups, 1, noise)
+    found = xpfit.summary(xpfit.normal_equation(lib(X), lib(y)), lib(X), lib(y), cov="HC0")
+    assert_close(found.stderr[0], y[groups == 0].std() / 50**0.5, 1e-5, 1e-15)
+
+
+def test_noise_just_above_the_rounding_of_float32_is_tested():
+    rng = np.random.default_rng(0)
+    years = rng.integers(1990, 2024, 5000)
+    X = np.column_stack([years, years**2]).astype(np.float32)
+    y = (0.01 * (years - 2005) ** 2 + 0.03 * rng.standard_normal(5000)).astype(np.float32)
+    expected = sm.OLS(y.astype(float), sm.add_constant(X.astype(float))).fit(method="qr").tvalues
+    assert_close(xpfit.summary(xpfit.normal_equation(X, y), X, y).t, expected, 0.01)

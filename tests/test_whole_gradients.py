@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from libraries import JAX, NUMPY, TORCH, assert_close
-from oracles import problem
+from oracles import exact, problem
 from test_transformations import along
 
 import xpfit
@@ -87,3 +87,61 @@ def test_standardize_ignores_a_change_of_scale():
     scale = TORCH(1.0).requires_grad_()
     (xpfit.standardize(scale * TORCH(POINT[0]))[0] ** 3).sum().backward()
     assert_close(scale.grad, 0, atol=1e-12)
+
+
+def hard_table(kind):
+    rng = np.random.default_rng(0)
+    years, indicators = rng.integers(1990, 2024, (30, 1)), np.eye(3)[np.arange(30) % 3]
+    return {
+        "years and indicators": np.column_stack([years, years**2, indicators]),
+        "a total": rng.integers(0, [1e6, 10], (30, 2)) @ [[1.0, 0, 1], [0, 1, 1]],
+        "wide, one large": rng.standard_normal((6, 9)) * [1e8, *[1] * 8],
+        "wide, all large": rng.standard_normal((6, 9)) * 1e8,
+    }[kind]
+
+
+@pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+@pytest.mark.parametrize("ridge", [0.0, 1.0])
+@pytest.mark.parametrize(
+    "kind", ["years and indicators", "a total", "wide, one large", "wide, all large"]
+)
+def test_the_gradient_of_a_fit_of_least_norm_on_columns_of_any_size(kind, ridge):
+    X = hard_table(kind)
+    y = TORCH(np.cos(np.arange(len(X)))).requires_grad_()
+    xpfit.normal_equation(TORCH(X), y, ridge=ridge).predict(TORCH(X))[0].backward()
+    fits = [exact(X, unit, ridge=ridge) for unit in np.eye(len(X))]  # the fit is linear in y
+    assert_close(y.grad, [level + X[0] @ coef for level, coef in fits], atol=1e-9)
+
+
+@pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+@pytest.mark.parametrize("ridge", [0.0, 1.0])
+@pytest.mark.parametrize("kind", ["wide, one large", "wide, all large"])
+def test_the_same_by_the_columns(kind, ridge):
+    X, y = hard_table(kind), np.cos(np.arange(6))
+    direction, tensor = np.cos(7 * X) * X.std(0), TORCH(X).requires_grad_()
+    xpfit.normal_equation(tensor, TORCH(y), ridge=ridge).coef[1].backward()
+    expected = along(lambda X: exact(X, y, ridge=ridge)[1][1], [X], [direction])[0]
+    assert_close((tensor.grad * TORCH(direction)).sum(), expected, 1e-7)
+
+
+AT_A_ZERO = {
+    "rmse": lambda X, y, w: metrics.rmse(y, X[:, 0], weights=w),
+    "r2": lambda X, y, w: metrics.r2(y, X[:, 0], weights=w),
+    "score": lambda X, y, w: fit(X, y, w).score(X * X, y, weights=w),
+    "wide": lambda X, y, w: xpfit.normal_equation(X.T, y[:3], weights=w[:3], ridge=0.5).coef[0],
+}
+
+
+@pytest.mark.parametrize("name", AT_A_ZERO)
+def test_the_gradient_by_a_weight_of_zero(name):
+    (X, y, _), w, step = POINT, np.arange(12.0), 1e-7 * np.eye(12)[0]
+    tensor = TORCH(w).requires_grad_()
+    AT_A_ZERO[name](TORCH(X), TORCH(y), tensor).backward()
+    expected = (AT_A_ZERO[name](X, y, w + step) - AT_A_ZERO[name](X, y, w)) / 1e-7
+    assert_close(tensor.grad[0], expected, 1e-4)
+
+
+def test_an_exact_target_leaves_the_gradient_of_another_finite():
+    predicted = TORCH([[1.0, 1], [2, 4]]).requires_grad_()
+    metrics.rmse(TORCH([[1.0, 1], [2, 2]]), predicted)[1].backward()
+    assert_close(predicted.grad, [[0, 0], [0, 0.5**0.5]])

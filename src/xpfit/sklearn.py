@@ -1,5 +1,6 @@
 """A scikit-learn estimator. It needs the extra ``sklearn``."""
 
+import copy
 from typing import Any, Self
 
 import array_api_compat as compat
@@ -104,7 +105,9 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         lacks_means = self.fit_intercept and not self._has_means
         if self._rows is None or self.ridge < self._ridge_in_rows or lacks_means:
             raise ValueError("the last fit() cannot be continued; use partial_fit for every batch")
-        return self._keep(self._solve(self._rows.update(*batch), None, None))
+        rows = copy.copy(self._rows).update(*batch)  # a batch that cannot be fitted is not kept
+        fit, self._rows = self._solve(rows, None, None), rows
+        return self._keep(fit)
 
     def predict(self, X: Any) -> Array:
         check_is_fitted(self)
@@ -132,6 +135,16 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             check_array(X, accept_sparse=True, input_name="X")
         return predicted
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², averaged over the targets. Those of a table are matched by name."""
+        frame.check_indexes(X, y, "y")
+        frame.check_indexes(X, sample_weight, "sample_weight")
+        return super().score(X, self._in_order(y), sample_weight)
+
+    def _in_order(self, y: Any) -> Any:
+        several = self._targets and len(self._targets) > 1
+        return frame.select(y, self._targets or (), "y") if several else y
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Release 0.1.0 did not record this, and its fits without an intercept kept no means.
         super().__setstate__({"_has_means": state["fit_intercept"]} | state)
@@ -154,8 +167,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         X = validate_data(self, X, reset=reset, **_CHECKS)
         if reset:
             self._targets = frame.names(y)
-        elif self._targets and len(self._targets) > 1:
-            y = frame.select(y, self._targets, "y")
+        y = self._in_order(y)
         if isinstance(weights, int | float) or getattr(weights, "shape", None) == ():
             weights = np.full(X.shape[0], float(weights))
         return (

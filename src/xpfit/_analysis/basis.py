@@ -76,15 +76,15 @@ def _spans(be: Backend, system: System, X: Array, rows: float, stored: Any) -> A
     xp, (centre, R, _, _), root, n = be.xp, system.factor, system.root, X.shape[-1]
     centred = (X - centre.shift[:, :n]) - centre.offset[:, :n]
     shares = centred @ root
-    left = centred - shares @ R
-    for _ in range(4):  # each projection errs within the row space
-        left = left - (left @ root) @ R
+    # In the caller's units, the rounding of a large column would spill into a small one.
+    sizes = xp.where(system.norms > 0, system.norms, 1.0)
+    span = xp.linalg.qr((R / sizes).mT)[0] * be.cast(be.squares(root) > 0)
+    left = centred - ((centred / sizes) @ span) @ span.mT * system.norms
     noise = rank.noise(be, centre, system.squares, stored)
     rounding = eps(be, stored) * (xp.abs(X) + xp.abs(centre.mean[:, :n]))
     # One row of the data may hold all of a column's noise, and one far outside it holds more.
     reach = xp.sqrt(rows / centre.weight + be.squares(shares.mT).mT)
     slack = rounding + ROUNDING * eps(be) * xp.abs(centred) + reach * noise
     # An error in one column reaches the others through the projection, which is bounded by norms.
-    sizes = xp.where(system.norms > 0, system.norms, 1.0)
     slack = slack + xp.sum(slack / sizes, axis=-1, keepdims=True) * system.norms
     return xp.all(xp.abs(left) <= 4 * slack, axis=-1, keepdims=True)

@@ -49,6 +49,7 @@ def standardize(X: Any, *, weights: Any = None) -> tuple[Any, ZScore]:
 
     A constant column is only centred. The solvers need none of this: they scale for themselves.
     """
+    frame.check_indexes(X, weights, "weights")
     be, values = _dense_floats(X)
     given = prepare(values, values if values.ndim == 1 else values[:, 0], weights)
     source = detached(given)

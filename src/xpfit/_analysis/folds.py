@@ -14,7 +14,7 @@ from xpfit._core import ladder, refine, residual
 from xpfit._core.answer import Answer, from_estimate
 from xpfit._core.factor import Compressed, Factor
 from xpfit._core.moments import Centre
-from xpfit._core.precision import targets
+from xpfit._core.precision import targets, tiny
 from xpfit._core.system import System
 from xpfit._core.units import penalty
 from xpfit._data.flaws import check_values
@@ -74,6 +74,9 @@ def fit_all_but_each(
     """The stacked fits, from the folds' factors. None if the folds differ too much to share."""
     be, aims = source.backend, targets(source.backend, source.dtype)
     others = _all_but_each(be, held, len(division.lengths))
+    peaks = be.peaks(others.R)
+    if be.any((peaks > 0) & (peaks < tiny(be) ** 0.25 * be.xp.max(peaks, axis=0))):
+        return None  # no one unit would let them all be squared
     merged = Compressed(Rows(be, others.R, others.qy), source.dtype, source.labels, others)
     safe, system, status = ladder.decompose(merged, ridge, intercept, aims.factor)
     units, goal = safe.rows.units, refine.Goal(aims, each=False, leeway=aims.leeway)

@@ -94,7 +94,7 @@ def _summarised(fit: Fit, given: Source, own: Basis, overall: Basis, cov: str) -
     else:
         again = overall.sums()
         figures |= _by_target(overall, again, counts, _covariance(overall, again, counts, cov)[0])
-    perfect = sums.squares <= _rounding(own)  # where a test would weigh rounding errors
+    perfect = sums.squares <= _rounding(own) / 8  # where a test would weigh rounding errors
     figures |= {name: be.xp.where(perfect, math.nan, figures[name]) for name in ("t", "f")}
     figures |= _p_values(be, figures, cov, df_model, df_resid)
 

@@ -11,6 +11,7 @@ from xpfit._analysis.covariance import Classic, Robust
 from xpfit._analysis.design import leverage
 from xpfit._backends import Array
 from xpfit._core.derivative import without_derivative
+from xpfit._data import frame
 from xpfit._data.array import backend_for, moved
 from xpfit._data.prepare import prepare, whole
 from xpfit._data.rows import Source
@@ -118,6 +119,7 @@ class Summary:
 
     def _around(self, X: Any, level: float, noise: bool, weights: Any) -> tuple[Array, Array]:
         given, basis, covariance, variance = self._model
+        frame.check_indexes(X, weights, "weights")
         be, units, design = given.backend, basis.units, basis.design
         predicted, X = self.fit.predict(X), design_for(self.fit, X)[0]
         inputs = (X, weights)

@@ -1,6 +1,7 @@
 """Derivatives of a fit, from the condition that defines it: the gradient of J is zero."""
 
 import functools
+import math
 from typing import Any, NamedTuple, NoReturn
 
 from xpfit._backends import Array, Backend, compiled
@@ -10,37 +11,53 @@ from xpfit._core.precision import targets
 from xpfit._data.rows import Labels, Rows, Source
 
 
-class _Hessian(NamedTuple):
-    X: Array  # centred
+class _Problem(NamedTuple):
+    """What the fit is a function of. X and y are centred."""
+
+    X: Array
+    y: Array
     weights: Array
     ridge: Array
 
-    def times(self, be: Backend, v: Array) -> Array:
-        return be.cross(self.X, self.weights * (self.X @ v)) + self.ridge * v
+    def gradient(self, be: Backend, coef: Array) -> Array:
+        return be.cross(self.X, self.weights * (self.X @ coef - self.y)) + self.ridge * coef
 
 
-class _Inverse(NamedTuple):
-    """The Hessian's pseudo-inverse at the known fit, held constant."""
+class _Known(NamedTuple):
+    """The fit at the given inputs, held constant. Its root W whitens the rows: D = X W."""
 
+    coef: Array
     root: Array
-    rank: Array
     X: Array
     weights: Array
     ridge: Array
+    turns: Array  # 1 where the solution is one of many, and so turns with the row space
 
-    def times(self, be: Backend, wide: bool, v: Array) -> Array:
-        u, penalised = self.root @ (self.root.mT @ v), self.ridge > 0
-        if not wide:
-            return u
-        # The root covers only the row space. Outside that, the ridge alone curves J.
-        outside = (v - _Hessian(*self[2:]).times(be, u)) / be.xp.where(penalised, self.ridge, 1.0)
-        return u + be.xp.where(penalised, outside, 0.0)
+    def along(self, v: Array) -> Array:
+        """D v."""
+        return self.X @ (self.root @ v)
+
+    def loads(self, be: Backend, v: Array) -> Array:
+        """Dᵀ v."""
+        return self.root.mT @ be.cross(self.X, v)
+
+    def unexplained(self, be: Backend, v: Array) -> Array:
+        """(I - D Dᵀ w) v."""
+        return v - self.along(self.loads(be, self.weights * v))
+
+    def outside(self, be: Backend, v: Array) -> Array:
+        """The part of v outside the row space. A large column's entry needs the second round."""
+        for _ in range(2):
+            curved = be.cross(self.X, self.weights * (self.X @ v)) + self.ridge * v
+            v = v - self.root @ (self.root.mT @ curved)
+        return v
 
 
 def differentiable(source: Source, answer: Answer, ridge: Array, intercept: bool) -> Answer:
     """``answer``, with derivatives of every order by the source's arrays and the ridge."""
-    be = source.backend
-    model = functools.partial(_model, be, intercept, source.dtype)
+    be, n = source.backend, source.shape[-1]
+    unique = answer.root is not None and be.readable(answer.rank) and not be.any(answer.rank < n)
+    model = functools.partial(_model, be, intercept, source.dtype, unique)
     coef, constant, loss = be.with_derivative(
         answer[:3],
         model if type(source) is Source else no_derivative,
@@ -69,6 +86,7 @@ def _model(
     be: Backend,
     intercept: bool,
     dtype: Any,
+    unique: bool,
     known: tuple[Array, Array, Array],
     X: Array,
     y: Array,
@@ -83,10 +101,9 @@ def _model(
     X, y = be.cast(X), be.cast(y)
     weights = xp.ones_like(y[..., :1]) if weights is None else be.cast(weights)
     (X, x_mean), (y, y_mean) = (_centred(be, x, weights, intercept) for x in (X, y))
-    hessian = _Hessian(X, weights, ridge)
-    frozen = _Inverse(root, rank, *map(be.detach, hessian))
-    newton_step = functools.partial(_newton_step, be, wide)
-    coef = _lift(be, wide, be.root(newton_step, coef, (y, *hessian, *frozen)), hessian, frozen)
+    problem, turns = _Problem(X, y, weights, ridge), be.cast((rank < X.shape[-1]) | wide)
+    at = _Known(coef, root, *map(be.detach, (X, weights, ridge)), turns)
+    coef = _unique(be, problem, at) if unique else _of_least_norm(be, problem, at)
     r = X @ coef - y
     squares = xp.sum(weights * r * r, axis=-2, keepdims=True) + ridge * be.squares(coef)
     return coef, y_mean - x_mean @ coef, squares / (2 * xp.sum(weights, axis=-2, keepdims=True))
@@ -98,17 +115,51 @@ def _root(rows: Rows, ridge: Array, intercept: bool, dtype: Any) -> Array:
     return unscaled_root(rows.backend, system.root, source.rows.units)
 
 
-def _newton_step(be: Backend, wide: bool, u: Array, y: Array, *arrays: Array) -> Array:
-    """Zero at the fit. With the Hessian frozen there, its Jacobian is the identity."""
-    hessian, frozen = _Hessian(*arrays[:3]), _Inverse(*arrays[3:])
-    X, weights, ridge = hessian
-    coef = _lift(be, wide, u, hessian, frozen)
-    return frozen.times(be, wide, be.cross(X, weights * (X @ coef - y)) + ridge * coef)
+def _unique(be: Backend, problem: _Problem, known: _Known) -> Array:
+    """θ = θ₀ + W z, where z is the root of Wᵀ ∇J. The Jacobian of that is the identity."""
+
+    def whitened_gradient(z: Array, coef: Array, root: Array, *problem: Array) -> Array:
+        return root.mT @ _Problem(*problem).gradient(be, coef + root @ z)
+
+    zero = be.xp.zeros_like(known.root.mT @ known.coef)
+    return known.coef + known.root @ be.root(whitened_gradient, zero, (*known[:2], *problem))
 
 
-def _lift(be: Backend, wide: bool, u: Array, hessian: _Hessian, frozen: _Inverse) -> Array:
-    """With dependent columns, the solution of least norm turns with the row space."""
-    return be.xp.where(frozen.rank < u.shape[-2], hessian.times(be, frozen.times(be, wide, u)), u)
+def _of_least_norm(be: Backend, problem: _Problem, known: _Known) -> Array:
+    """θ = Xᵀ w b for a dual b. That sum would cancel, so only its turn (X - X₀)ᵀ w b is made."""
+    xp, q, count = be.xp, known.root.shape[-1], len(problem)
+
+    def solution(unknown: Array, problem: _Problem, known: _Known) -> tuple[Array, Array]:
+        """θ, and the turn."""
+        z, dual = unknown[..., :q, :], unknown[..., q:, :]
+        moved = problem.X - xp.where(known.weights > 0, known.X, 0.0)
+        turn = known.turns * be.cross(moved, problem.weights * dual)
+        return known.coef + known.root @ z + known.outside(be, turn), turn
+
+    def conditions(unknown: Array, *arrays: Array) -> Array:
+        """Zero at the fit. Their Jacobian is the identity, but for the dual's dependence on z."""
+        problem, known = _Problem(*arrays[:count]), _Known(*arrays[count:])
+        coef, turn = solution(unknown, problem, known)
+        on_dual = _dual_error(be, problem, known, unknown[..., q:, :], coef, turn)
+        return xp.concat([known.root.mT @ problem.gradient(be, coef), on_dual], axis=-2)
+
+    z, fixed = xp.zeros_like(known.root.mT @ known.coef), _Problem(*map(be.detach, problem))
+    dual = -_dual_error(be, fixed, known, xp.zeros_like(fixed.y), known.coef, 0.0)
+    unknown = be.root(conditions, xp.concat([z, dual], axis=-2), (*problem, *known))
+    return solution(unknown, problem, known)[0]
+
+
+def _dual_error(
+    be: Backend, problem: _Problem, known: _Known, dual: Array, coef: Array, turn: Array
+) -> Array:
+    """Where the data holds the fit, X₀ᵀ w b = θ - turn. Where a ridge does, b = r / ridge."""
+    xp, ridge = be.xp, be.xp.where(problem.ridge > 0, problem.ridge, math.inf)
+    weighted = xp.where(known.weights > 0, problem.weights * dual, 0.0)
+    by_data = known.along(known.loads(be, weighted) - known.root.mT @ (coef - turn))
+    by_ridge = dual - (problem.y - problem.X @ coef) / ridge
+    # Twice, since a small ridge magnifies the rounding of r.
+    error = by_data + known.unexplained(be, by_data + known.unexplained(be, by_ridge))
+    return xp.where(known.turns > 0, error, dual)
 
 
 def _centred(be: Backend, x: Array, weights: Array, intercept: bool) -> tuple[Array, Array]:

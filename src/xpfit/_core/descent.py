@@ -109,13 +109,15 @@ class Problem(NamedTuple):
     operator: OnFactor | OnRows
     frame: Frame
     residual: Array  # at the start
+    origin: Array  # the residual of zero coefficients
     rest: Array
-    size: Array  # of the standardised optimum; on the rows, where that is unknown, of the start
+    size: Array  # of the standardised optimum; on the rows that is unknown, and this is the start
     blurred: Array  # rounding error alone keeps the optimum out of reach
     noise: Array  # on the rows, the relative error of a product
     flattest: Array  # likewise, the least curvature if that is known, or else infinity
     dependent: Array  # (1, n): whether each column takes part in a dependence
     status: Array
+    limits: Array = None  # on raw rows, the gradient that each term may have at the optimum
 
 
 def pose(source: Source, ridge: Array, epochs: int, plan: Plan) -> Problem:
@@ -126,7 +128,7 @@ def pose(source: Source, ridge: Array, epochs: int, plan: Plan) -> Problem:
         source, system, status = ladder.decompose(source, ridge, plan.intercept, *demand)
         return _on_factor(be, system, source.rows.units, status, plan)
     rows, found, status = whole(source, "descent"), None, None
-    if plan.standardize:
+    if plan.standardize or plan.tol is not None:
         source, status, found = ladder.in_safe_units(source, ridge, plan.intercept)
     ridge = None if isinstance(ridge, float) and ridge == 0 else ridge
     problem = _on_rows(rows, found, source.rows.units, status, ridge, plan)
@@ -171,10 +173,14 @@ def _on_factor(
     )
     below = xp.concat([xp.zeros_like(R[..., :1]), R * (gain * share)], axis=-1)
     level, body = -centre.mean[..., n:], -qy
+    origin, estimate = xp.concat([level, body * share], axis=-2), refine.on_factor(be, system)
+    error = estimate.error
     if plan.start is not None:
         coef = plan.start[0] / units.X.mT * units.y
         level, body = level + plan.start[1] * units.y + x_mean @ coef, body + R @ coef
-    estimate = refine.on_factor(be, system)
+        # The result is the start plus a change, and keeps the rounding of both.
+        distance = xp.sqrt(be.squares(system.norms.mT * coef)) + xp.abs(x_mean @ coef) / share
+        error = error + xp.where(system.y_norm > 0, eps(be) * system.condition * distance, 0.0)
     allowed = targets(be, plan.dtype).descent
     return Problem(
         operator=OnFactor(
@@ -189,9 +195,10 @@ def _on_factor(
             (gain * units.X).mT, removed / units.X, units.y, (gain == 0) & (system.squares > 0)
         ),
         residual=xp.concat([level, body * share], axis=-2),
+        origin=origin,
         rest=(rest * share) ** 2,
         size=estimate.size * share,
-        blurred=estimate.error > allowed * xp.maximum(estimate.size, system.y_norm),
+        blurred=error > allowed * xp.maximum(estimate.size, system.y_norm),
         noise=be.full((1, 1), eps(be)),
         flattest=be.full((1, 1), math.inf),
         dependent=system.dependent,
@@ -209,6 +216,10 @@ def _on_rows(
     if status is None:  # bad values in X show in the first gradient
         bad = (weight == 0) | (xp.min(weights, axis=-2, keepdims=True) < 0)
         status = be.cast(bad, xp.int32) * Status.BAD_WEIGHTS.value
+    limits = (
+        None if found is None or plan.standardize else _limits(be, n, found, units, ridge, plan)
+    )
+    found = found if plan.standardize else None
     frame, shares = _frame(be, n, found, units, ridge, plan), weights / weight
     ridge = None if ridge is None else be.cast(xp.sqrt(ridge / weight), dtype)
     roots, ones = be.cast(xp.sqrt(shares), dtype), be.full((), float(plan.intercept), dtype)
@@ -217,9 +228,11 @@ def _on_rows(
         operator = operator._replace(
             gain=be.cast(frame.gain, dtype), mean=be.cast(frame.mean, dtype)
         )
-    residual, size = _first_residual(be, operator, rows.y, shares, plan), be.full((1, 1), 0.0)
+    origin = residual = _first_residual(be, operator, rows.y, shares, plan._replace(start=None))
+    size = be.full((1, 1), 0.0)
     if plan.start is not None:
-        size = xp.sqrt(be.squares(frame.from_caller(be, *plan.start)[..., 1:, :]))
+        residual = _first_residual(be, operator, rows.y, shares, plan)
+        size = frame.from_caller(be, *plan.start)[..., 1:, :]
     # The means come out after the product, and take as many digits as they exceed the spread.
     noise = eps(be, dtype) * (1 + be.peaks(frame.gain * frame.mean.mT))
     flattest = be.full((1, 1), math.inf)
@@ -230,6 +243,7 @@ def _on_rows(
         operator=operator._replace(X=None),  # a compiled function would return a copy
         frame=frame,
         residual=be.cast(residual * frame.unit, dtype),
+        origin=be.cast(origin * frame.unit, dtype),
         rest=be.full((1, 1), 0.0, dtype),
         size=be.cast(size, dtype),
         blurred=noise > targets(be, dtype).descent,
@@ -237,7 +251,22 @@ def _on_rows(
         flattest=be.cast(flattest, dtype),
         dependent=be.full((*stack, 1, n), False, xp.bool),
         status=status,
+        limits=limits,
     )
+
+
+def _limits(
+    be: Backend, n: int, found: Moments, units: Units | None, ridge: Array, plan: Plan
+) -> Array:
+    """Beside large raw columns, a small one's gradient can pass for rounding. Its size tells."""
+    xp, weight, mean = be.xp, found.centre.weight, found.centre.mean
+    ridges = 0.0 if ridge is None else penalty(units, ridge)
+    columns = xp.sqrt((found.squares[..., :n] + ridges) / weight + mean[..., :n] ** 2)
+    y = xp.sqrt(found.squares[..., n:] / weight + eps(be, plan.dtype) * mean[..., n:] ** 2)
+    if units is not None:
+        columns, y = columns / units.X, y / units.y
+    terms = xp.concat([xp.ones_like(weight), columns], axis=-1)
+    return targets(be, plan.dtype).descent * terms.mT * y
 
 
 def _first_residual(be: Backend, operator: OnRows, y: Array, shares: Array, plan: Plan) -> Array:

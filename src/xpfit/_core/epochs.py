@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.descent import OnFactor, Plan, Problem
+from xpfit._core.descent import OnFactor, OnRows, Plan, Problem
 from xpfit._core.precision import eps, tiny
 from xpfit._errors import Status
 
@@ -152,8 +152,11 @@ def _has_slope(be: Backend, problem: Problem, state: State) -> Array:
 
 
 def size_at(be: Backend, problem: Problem, state: State) -> Array:
-    """On the rows, a bound on the size of the standardised coefficients."""
-    return problem.size + be.xp.sqrt(be.squares(state.change[..., 1:, :]))
+    """On the rows, the size of the standardised coefficients, less any start's null part."""
+    assert isinstance(problem.operator, OnRows)
+    size = be.squares(problem.size + state.change[..., 1:, :])
+    y = be.squares(problem.origin[..., : problem.operator.X.shape[-2], :])
+    return be.xp.sqrt(be.xp.minimum(size, y / state.flattest))
 
 
 def loss_at(be: Backend, problem: Problem, residual: Array) -> Array:

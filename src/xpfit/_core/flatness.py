@@ -59,7 +59,11 @@ def is_blurred(be: Backend, problem: Problem, plan: Plan, state: State) -> Array
     size = epochs.size_at(be, problem, state)
     first = xp.sqrt(be.squares(problem.residual[..., : problem.operator.X.shape[-2], :]) / steepest)
     error = problem.noise * condition * (xp.maximum(size, first) + condition * residual)
-    return problem.blurred | (error > targets(be, plan.dtype).descent * (size + residual))
+    blurred = problem.blurred | (error > targets(be, plan.dtype).descent * (size + residual))
+    if problem.limits is None:
+        return blurred
+    steep = xp.abs(problem.operator.adjoint(be, state.residual)) > problem.limits
+    return blurred | (xp.any(steep, axis=-2, keepdims=True) & ~state.running)
 
 
 @compiled

@@ -77,11 +77,10 @@ def loss_and_status(
     def measured(_: Array) -> Array:
         """The residual that descent updates drifts from that of the rounded solution."""
         coef, intercept = (as_stored(be, x, plan.dtype) for x in outcome[:2])
-        if plan.start is not None:
-            coef, intercept = coef - plan.start[0], intercept - plan.start[1]
         change = be.cast(problem.frame.from_caller(be, coef, intercept), dtype)
-        return loss_at(be, problem, problem.residual + problem.operator.forward(be, change))
+        return loss_at(be, problem, problem.origin + problem.operator.forward(be, change))
 
-    fallen = state.loss < eps(be, plan.dtype) ** 0.5 * loss_at(be, problem, problem.residual)
+    drift = eps(be, plan.dtype) ** 0.5 + (1000 * problem.noise) ** 2
+    fallen = state.loss < drift * loss_at(be, problem, problem.residual)
     loss = be.branch(fallen | (plan.tol is not None), measured, state.loss)
     return be.cast(loss) / problem.frame.unit / problem.frame.unit, status

@@ -34,23 +34,32 @@ def zero_one(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
 
 
 def rmse(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
-    error = _counted(be, be.cast(y) - be.cast(predicted), weights)
-    unit = _unit(be, be.peaks(error))
-    return be.xp.sqrt(mean(be, (error * unit) ** 2, weights)) / unit
+    xp, error = be.xp, be.cast(y) - be.cast(predicted)
+    unit = _unit(be, _peaks(be, error, weights))
+    square = mean(be, _scaled(be, error, unit, weights) ** 2, weights)
+    exact = square == 0  # where the root has no derivative, and would spoil other targets'
+    return xp.where(exact, 0.0, xp.sqrt(xp.where(exact, 1.0, square))) / unit
 
 
 def r2(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
-    y, predicted = (_counted(be, be.cast(x), weights) for x in (y, predicted))
-    unit = _unit(be, be.peaks(y))
-    y, predicted = y * unit, predicted * unit
+    unit = _unit(be, _peaks(be, be.cast(y), weights))
+    y, predicted = (_scaled(be, be.cast(x), unit, weights) for x in (y, predicted))
     shift = mean(be, y, weights)
     variance = squared(be, y - shift, mean(be, y - shift, weights), weights)
     return explained(be, squared(be, y, predicted, weights), _unless_constant(be, variance, shift))
 
 
-def _counted(be: Backend, values: Array, weights: Array) -> Array:
-    """Rows of weight zero may hold anything finite. A product, unlike a selection, keeps a NaN."""
-    return values if weights is None else values * be.cast(weights != 0)
+def _peaks(be: Backend, values: Array, weights: Array) -> Array:
+    """Over the rows that count."""
+    return be.peaks(be.detach(values if weights is None else values * be.cast(weights != 0)))
+
+
+def _scaled(be: Backend, values: Array, unit: Array, weights: Array) -> Array:
+    """A row of weight zero may hold anything finite. Unless huge, it stays for its derivative."""
+    if weights is None:
+        return values * unit
+    kept = (weights != 0) | (be.xp.abs(values) < tiny(be) ** -0.25 / unit)
+    return values * be.cast(kept) * unit  # a product, unlike a selection, keeps a NaN
 
 
 def _unit(be: Backend, size: Array) -> Array:
@@ -93,15 +102,14 @@ class _Sums(NamedTuple):
 @compiled
 def _sums(rows: Rows, coef: Array, intercept: Array, unit: Array) -> _Sums:
     be, _, y, weights, _ = rows
-    xp, y = be.xp, _counted(be, be.cast(y), weights) * unit
-    r = _counted(be, residuals(rows, coef, intercept), weights) * unit
+    xp, peak = be.xp, _peaks(be, be.cast(y), weights) * unit
+    y, r = (_scaled(be, x, unit, weights) for x in (be.cast(y), residuals(rows, coef, intercept)))
     weights = xp.ones_like(y[..., :1]) if weights is None else be.cast(weights)
     weights = xp.where(weights < 0, xp.nan, weights)
     weight = xp.sum(weights, axis=-2, keepdims=True)
     shift = be.cross(weights, y) / (weight + tiny(be))
     offset = be.cross(weights, y - shift) / (weight + tiny(be))
     squares = be.cross(weights, (y - shift - offset) ** 2)
-    peak = be.peaks(be.detach(y))
     return _Sums(Centre(weight, shift, offset), squares, be.cross(weights, r**2), peak)
 
 
@@ -135,6 +143,7 @@ def of_factor(be: Backend, factor: Factor, coef: Array, intercept: Array) -> tup
     """R² and the mean squared error on those rows."""
     level = be.xp.abs(factor.centre.shift[..., coef.shape[-2] :])
     unit = _unit(be, be.peaks(factor.qy) + factor.rest + level)
-    squares = squares_of_factor(be, factor, coef, intercept, unit)
-    total = be.squares(factor.qy * unit) + (factor.rest * unit) ** 2
-    return explained(be, squares, total), squares / factor.centre.weight / unit / unit
+    per_weight = unit / be.xp.sqrt(factor.centre.weight)
+    error = squares_of_factor(be, factor, coef, intercept, per_weight)
+    variance = be.squares(factor.qy * per_weight) + (factor.rest * per_weight) ** 2
+    return explained(be, error, variance), error / unit / unit

@@ -145,6 +145,8 @@ def like(original: Any, values: Array, columns: Sequence[str] | None) -> Any:
         return values
     import narwhals as nw
 
+    if repeated := [name for name, count in collections.Counter(columns).items() if count > 1]:
+        raise ValueError(f"the result would have several columns named {repeated[0]!r}; rename one")
     table = nw.from_numpy(
         values, list(columns), backend=wrap(original, "X").implementation
     ).to_native()

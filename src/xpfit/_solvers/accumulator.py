@@ -106,6 +106,12 @@ class Accumulator(Reduced):
     def __repr__(self) -> str:
         return f"Accumulator({self.rows:,} rows)"
 
+    def __copy__(self) -> Self:
+        """The two share their lists, which are only ever replaced."""
+        twin = type(self)()
+        vars(twin).update(vars(self))
+        return twin
+
     def __getstate__(self) -> dict[str, Any]:
         """One factor, in plain containers, so that a checkpoint outlives this class's layout."""
         if self._kind is None:

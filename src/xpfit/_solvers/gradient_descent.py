@@ -172,7 +172,8 @@ def _divergence(be: Backend, problem: Problem, plan: Plan, history: Array) -> Di
 
 def _shortfall(be: Backend, plan: Plan, outcome: Outcome, epochs: int) -> str:
     if be.any(outcome.blurred):
-        return "the columns are too ill-conditioned for gradient descent; use normal_equation"
+        cause = "the columns are too ill-conditioned" + ", or start too far off," * bool(plan.start)
+        return f"{cause} for gradient descent; use normal_equation"
     return (
         f"gradient descent did not come within tol={float(plan.tol):g} of the optimum in "
         f"{epochs:,} epochs; allow more, or leave learning_rate and standardize at their defaults"
