@@ -3,8 +3,9 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse
-from libraries import assert_close, host
+from libraries import NUMPY, assert_close, host
 from oracles import exact, problem, textbook
+from search import routes
 from search.truth import Case
 
 import xpfit
@@ -250,4 +251,4 @@ def test_a_start_whose_rounding_hides_the_optimum(shape):
     case = Case(X * [1e16, *[1] * (shape[1] - 1)], y)
     with pytest.warns(xpfit.ConvergenceWarning, match="start too far"):
         fit = xpfit.gradient_descent(case.X, y, start=np.ones(shape[1]))
-    assert_close(fit.loss, case.cost(fit.intercept, fit.coef), 0.01)
+    routes.check(NUMPY, case, *routes.member(fit))
