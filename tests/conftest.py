@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -35,3 +36,22 @@ def reference():
     if "XPFIT_REFERENCE_DATA" not in os.environ:
         pytest.skip("XPFIT_REFERENCE_DATA does not name the folder of reference data")
     return Path(os.environ["XPFIT_REFERENCE_DATA"])
+
+
+@pytest.fixture
+def cli(capsys, tmp_path, monkeypatch):
+    """Runs the command line in an empty folder, and gives its output or its one line of error."""
+    from xpfit._cli.app import run
+
+    monkeypatch.chdir(tmp_path)
+
+    def call(*arguments, fails=False):
+        status = run([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert bool(status) == fails, err or out
+        if fails:
+            assert len(err.splitlines()) == 1
+            return err
+        return json.loads(out) if "--json" in arguments and arguments[0] == "fit" else out
+
+    return call

@@ -1,4 +1,3 @@
-import gzip
 import json
 import subprocess
 import sys
@@ -7,141 +6,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from command import BODY, CLEAN, DESIGN, FRAME, HEADER, X, Y, assert_the_clean_fit, written
 from libraries import assert_close
 from oracles import exact, problem
 
 import xpfit
 from xpfit._cli import stream
-from xpfit._cli.app import run
-
-X, Y = (np.round(x, 4) for x in problem(n=2))
-TOWNS = np.array(["Ely", "Rye", "Wem"])[np.arange(60) % 3]
-FRAME = pd.DataFrame({"a": X[:, 0], "town": TOWNS, "b": X[:, 1], "y": Y})
-DESIGN = np.column_stack([X, TOWNS == "Rye", TOWNS == "Wem"])
-CLEAN = FRAME.to_csv(index=False)
-HEADER, BODY = CLEAN.split("\n", 1)
-
-
-@pytest.fixture
-def cli(capsys, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def call(*arguments, fails=False):
-        status = run([str(argument) for argument in arguments])
-        out, err = capsys.readouterr()
-        assert bool(status) == fails, err
-        assert not fails or len(err.splitlines()) == 1
-        return (
-            err
-            if fails
-            else json.loads(out)
-            if "--json" in arguments and arguments[0] == "fit"
-            else out
-        )
-
-    return call
-
-
-def written(content, name="data.csv"):
-    Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
-    return name
-
-
-def assert_the_clean_fit(found):
-    level, coef = exact(DESIGN, Y)
-    assert found["rows"] == 60
-    assert_close([found["intercept"], *found["coef"].values()], [level, *coef], 1e-10)
-
-
-@pytest.mark.parametrize(
-    ("name", "first", "options"),
-    [
-        ("winequality-red.csv", None, []),
-        ("ex1data2.txt", None, []),
-        ("Advertising.csv", None, []),
-        ("penguins.csv", None, []),
-        ("ENB2012_data.xlsx", None, ["--drop", "X4,Y2"]),
-        ("auto-mpg.data", "--delimiter space", ["--delimiter", "space", "--missing", "?"]),
-        ("Consumo_cerveja.csv", "--decimal-comma", ["--decimal-comma"]),
-        ("income_gbk.csv", "--encoding", ["--encoding", "gbk", "--header-row", "4"]),
-    ],
-)
-def test_real_files(cli, reference, name, first, options):
-    expected = json.loads((reference / "files/expected.json").read_bytes())[name]
-    target = (
-        expected["target"]
-        if expected["has_header"]
-        else expected["columns"].index(expected["target"]) + 1
-    )
-    command = ["fit", reference / "files" / name, "--target", target, "--json"]
-    if first:
-        assert first in cli(*command, fails=True)
-    if first and len(options) > 2:
-        assert options[2] in cli(*command, *options[:2], fails=True)
-    found = cli(*command, *options)
-    values = {"intercept": found["intercept"]} | found["coef"]
-    if not expected["has_header"]:
-        values = dict(zip(expected["coefficients"], values.values(), strict=True))
-    assert values == pytest.approx(expected["coefficients"], rel=1e-9)
-    assert found["rows"] == expected["rows_used"]
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        CLEAN,
-        "\ufeff" + CLEAN.replace("\n", "\r\n"),
-        CLEAN.replace(",", ";"),
-        CLEAN.replace(",", "\t"),
-        CLEAN.replace(",", " , "),
-        "sep=;\n" + CLEAN.replace(",", ";"),
-        "Survey of 2026\n\n" + CLEAN,
-        "Survey,,,\nmade on,2026-01-01,,\n,,,\n" + CLEAN + ",,,\nSource: us,,,\n",
-        CLEAN.replace("\n", "\n\n,,,\n"),
-        CLEAN.replace("\n", ",,\n"),
-        CLEAN + "Total,,1,2\n",
-        CLEAN + "1,Hull,NA,2\n1,,1,2\n",
-        HEADER + "\n" + BODY.replace("\n", ",\n"),
-        FRAME.to_csv() + "Subtotal,1,Ely,2,3\n0,1,,2,3\n",
-        FRAME.assign(customer_id=range(100, 160)).to_csv(index=False),
-        BODY,
-        FRAME.to_csv(),
-        FRAME.to_csv().removeprefix(","),
-        FRAME.to_csv(index_label="id", quoting=1),
-        FRAME.assign(key=[f"k{i}" for i in range(60)], day="2026-01-02")[
-            ["key", "day", *FRAME]
-        ].to_csv(index=False),
-    ],
-    ids=range(20),
-)
-def test_files_as_people_save_them(cli, text):
-    assert_the_clean_fit(
-        cli("fit", written(text), "--target", "4" if text is BODY else "y", "--json")
-    )
-
-
-def with_b(form):
-    return FRAME.assign(b=FRAME.b.map(form)).to_csv(index=False)
-
-
-@pytest.mark.parametrize(
-    ("content", "cause", "options"),
-    [
-        (CLEAN.encode("utf-16"), "--encoding", ["--encoding", "utf-16"]),
-        (CLEAN.replace(",", ";").replace(".", ","), "decimal comma", ["--decimal-comma"]),
-        (CLEAN.replace(",", "   "), "--delimiter space", ["--delimiter", "space"]),
-        (CLEAN + "?,Ely,1,2\n", "--missing '?'", ["--missing", "?"]),
-        (CLEAN + "1,Ely,inf,2\n", "not finite", ["--missing", "inf"]),
-        (with_b("${}".format), "--strip '$'", ["--strip", "$"]),
-        (with_b("{} kg".format), "--strip", ["--strip", "kg"]),
-        (f"{HEADER}\nm,,kg,s\n{BODY}", "--header-row 1", ["--header-row", "1"]),
-    ],
-    ids=range(8),
-)
-def test_an_ambiguous_file_names_the_option_that_settles_it(cli, content, cause, options):
-    command = ["fit", written(content), "--target", "y", "--json"]
-    assert cause in cli(*command, fails=True)
-    assert_the_clean_fit(cli(*command, *options))
 
 
 @pytest.mark.parametrize(
@@ -175,41 +45,6 @@ def test_a_failure_is_one_line_and_leaves_the_output_alone(cli, content, options
     assert sorted(path.name for path in Path().iterdir()) == ["data.csv", "model"]
 
 
-def test_other_formats(cli):
-    FRAME.set_index(pd.Index(FRAME.index * 3 % 61, name="key")).to_parquet("it's [1].parquet")
-    FRAME.to_excel("data.xlsx", startrow=2, startcol=1)
-    for name in (
-        "it's [1].parquet",
-        "data.xlsx",
-        written(gzip.compress(CLEAN.encode()), "data.csv.gz"),
-    ):
-        assert_the_clean_fit(cli("fit", name, "--target", "y", "--json"))
-    for name in ("broken.parquet", "broken.xlsx", "broken.csv.gz"):
-        assert cli("fit", written(CLEAN, name), "--target", "y", fails=True)
-
-
-@pytest.mark.parametrize(
-    ("text", "options"),
-    [
-        ("x,y\n1,2\n2,4\n-999.0,1\n3,6\n", ["--missing", "-999"]),
-        ("x,y\n1e3,2e3 sec\n2e3,4e3 sec\n", ["--strip", "sec"]),
-        ("x,y\n0,False\n0.5,True\n", []),
-        ("n,k,x,y\n,a,1,2\n,b,2,4\n,c,3,6\n,Total (all),6,1\n", []),
-        ("name,2019,2020\na,1,2\nb,2,4\nc,3,6\n", ["--header-row", "1"]),
-    ],
-)
-def test_files_whose_slope_is_two(cli, text, options):
-    assert [
-        *cli("fit", written(text), "--target", "-1", "--json", *options)["coef"].values()
-    ] == pytest.approx([2])
-
-
-def test_a_workbooks_true_numbers_ignore_the_options(cli):
-    pd.DataFrame({"x": [1.5, 2.25, "1.000,5"], "y": [3, 4.5, 2001]}).to_excel("data.xlsx")
-    found = cli("fit", "data.xlsx", "--target", "y", "--decimal-comma", "--strip", ".", "--json")
-    assert found["coef"] == pytest.approx({"x": 2})
-
-
 def test_a_model_predicts_across_formats(cli):
     table = pd.DataFrame(
         {"flag": [True, False, True, False], "g": [1.0, 1, 2, 2], "y": [1, 0, 3, 2]}
@@ -226,27 +61,6 @@ def test_a_model_predicts_across_formats(cli):
         "3.0",
         "5.0",
     ]
-
-
-def test_a_long_file_streams(cli, monkeypatch):
-    monkeypatch.setattr(stream, "_BATCH_CELLS", 20_000)
-    long = f"Title\n\n{HEADER}\n" + BODY * 1000
-    found = cli(
-        "fit", written(long + ",,,\n1,,2,3\n"), "--target", "y", "--json", "--plot", "p.png"
-    )
-    assert (found["rows"], found["rows_left_out"]) == (60_000, 1)
-    assert_the_clean_fit(found | {"rows": 60})
-    assert (
-        "town=Ayr"
-        not in cli("fit", written(long + "1,Ayr,2,3\n"), "--target", "y", "--json")["coef"]
-    )
-    for ending, cause in (
-        (b"1,Ely,two,3\n", "'two' in row 60004"),
-        (b"1,Ely,3\n", "Line: 60004"),
-        (b"1,\xff,2,3\n", "--encoding"),
-        ("".join(f"1,{i},2,3\n" for i in range(200)).encode(), "over 100 categories"),
-    ):
-        assert cause in cli("fit", written(long.encode() + ending), "--target", "y", fails=True)
 
 
 @pytest.mark.parametrize(
@@ -330,7 +144,7 @@ def test_streaming_leaves_the_standard_errors_of_a_close_fit_as_they_are(cli, mo
 
 
 def test_without_the_extra_it_says_what_to_install():
-    code = "import sys; sys.modules['duckdb'] = None; import xpfit._cli; xpfit._cli.main()"
+    code = "import sys; sys.modules['pyarrow'] = None; import xpfit._cli; xpfit._cli.main()"
     finished = subprocess.run(
         [sys.executable, "-c", code], capture_output=True, text=True, check=False
     )
@@ -369,3 +183,23 @@ def test_a_wrong_answer_never_wins():
     assert [row["wrong"] for row in results.rows] == [False, True]
     assert [row["solver"] for row in results.winners()] == ["normal_equation"]
     assert "WRONG" in str(results)
+
+
+def test_a_file_past_the_real_limits(cli):
+    long = f"Title\n\n{HEADER}\n" + BODY * 5000
+    ending = "1,Ayr,,3\nTotal,,1,2\nSource: us\n"
+    found = cli("fit", written(long + ending), "--target", "y", "--json", "--plot", "p.png")
+    assert found["rows"] == 300_000
+    assert_the_clean_fit(found | {"rows": 60}, left_out=2)
+    for ending, cause in (
+        ("1,Ely,two,3\n", "'two' in row 300004"),
+        ("".join(f"1,{i},2,3\n" for i in range(200)), "over 100 categories"),
+    ):
+        assert cause in cli("fit", written(long + ending), "--target", "y", fails=True)
+
+
+def test_thousands_of_columns(cli):
+    table = pd.DataFrame(np.random.default_rng(0).standard_normal((5, 7000))).add_prefix("x")
+    found = cli("fit", written(table.to_csv(index=False)), "--target", "x0", "--json")
+    expected = np.linalg.lstsq((table - table.mean()).iloc[:, 1:], table.x0 - table.x0.mean())[0]
+    assert_close([*found["coef"].values()], expected, atol=1e-13)

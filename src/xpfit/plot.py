@@ -11,6 +11,7 @@ import numpy as np
 
 from xpfit._analysis.features import polynomial
 from xpfit._analysis.inference import summary as summarise
+from xpfit._analysis.report import printable
 from xpfit._analysis.summary import Summary
 from xpfit._backends import Array
 from xpfit._data import frame
@@ -83,7 +84,7 @@ def _are_powers(X: Array) -> bool:
 
 def _plane(fit: Fit, X: Array, y: Array, names: Sequence[str], ax: Any) -> Any:
     ax = _axes(ax or plt.figure(layout="constrained").add_subplot(projection="3d"), *names[:2])
-    ax.set_zlabel(names[2], parse_math=False)
+    ax.set_zlabel(printable(names[2]), parse_math=False)
     shown = np.random.default_rng(0).permutation(len(y))[:_MOST_IN_3D]
     ax.scatter(*X[shown].T, y[shown], s=12 if len(y) < 500 else 2)
     a, b = np.meshgrid(*np.linspace(X.min(axis=0), X.max(axis=0), 11).T)
@@ -197,8 +198,8 @@ def ridge_path(path: Fit, *, ax: Any = None) -> Any:
 
 def _axes(ax: Any, across: str, up: str) -> Any:
     ax = ax or plt.figure(layout="constrained").add_subplot()
-    ax.set_xlabel(across, parse_math=False)
-    ax.set_ylabel(up, parse_math=False)
+    ax.set_xlabel(printable(across), parse_math=False)
+    ax.set_ylabel(printable(up), parse_math=False)
     return ax
 
 

@@ -18,7 +18,8 @@ from xpfit._analysis.report import printable
 from xpfit._backends import backend_named
 from xpfit._cli import columns as chooser
 from xpfit._cli import fitting, predicting
-from xpfit._cli.table import Dialect, opened
+from xpfit._cli.dialect import Dialect
+from xpfit._cli.table import opened
 from xpfit._files import replacing
 from xpfit._solvers import storage
 
@@ -32,8 +33,11 @@ def _reading(help: str, *names: str, **more: Any) -> Any:
 File = Annotated[Path, Argument(help="CSV or a relative (maybe .gz), Parquet, or a workbook.")]
 Encoding = Annotated[str, _reading("Such as cp1252, gbk or utf-16.")]
 Delimiter = Annotated[str | None, _reading("One character, tab, or space for aligned columns.")]
+Quotes = Annotated[bool | None, _reading("Whether quotes enclose cells.", "--quotes/--no-quotes")]
+AlignHeader = Annotated[str | None, _reading("left or right, if the names are too few or many.")]
+Totals = Annotated[str | None, _reading("keep or drop all the rows that are labelled as totals.")]
 HeaderRow = Annotated[int | None, _reading("The row with the names, from 1; 0 if there is none.")]
-Sheet = Annotated[str | None, _reading("A workbook's sheet; by default the first with data.")]
+Sheet = Annotated[str | None, _reading("A workbook's sheet; by default the first visible one.")]
 DecimalComma = Annotated[bool, _reading("Read 1,5 as 1.5.", "--decimal-comma")]
 Strip = Annotated[str, _reading("Characters to drop from numbers, such as '$,'.")]
 Missing = Annotated[list[str] | None, _reading("A word that marks a gap, such as '?'. Repeatable.")]
@@ -41,6 +45,7 @@ Missing = Annotated[list[str] | None, _reading("A word that marks a gap, such as
 
 @app.command()
 def fit(
+    context: typer.Context,
     file: File,
     target: Annotated[str, Option(help="The column to predict: its name, or its position from 1.")],
     columns: Annotated[
@@ -75,18 +80,19 @@ def fit(
     as_json: Annotated[bool, Option("--json", help="Print JSON instead of the table.")] = False,
     encoding: Encoding = "utf-8",
     delimiter: Delimiter = None,
+    quotes: Quotes = None,
     header_row: HeaderRow = None,
+    align_header: AlignHeader = None,
     sheet: Sheet = None,
     decimal_comma: DecimalComma = False,
     strip: Strip = "",
     missing: Missing = None,
+    totals: Totals = None,
 ) -> None:
     """Fit a file and print the summary."""
     if not 0 <= test < 1:
         raise ValueError(f"--test must be a share from 0 up to 1, not {test}")
-    dialect = Dialect(
-        encoding, delimiter, header_row, sheet, decimal_comma, strip, tuple(missing or ())
-    )
+    dialect = _dialect(context)
     solve = _solver(solver, learning_rate, epochs, ridge=ridge, intercept=intercept)
     be = backend_named(backend or ("numpy" if device == "cpu" else "torch"), device)
     _check_outputs([file], [save, plot], picture=plot)
@@ -94,10 +100,15 @@ def fit(
         warnings.simplefilter("always")
         model, picture = (path and outputs.enter_context(replacing(path)) for path in (save, plot))
         with opened(file, dialect) as table:
-            recipe, parser = chooser.choose(
+            recipe = chooser.choose(
                 table, target, columns or (), drop or (), categorical or (), degree
             )
-            outcome = fitting.fit_table(parser, recipe, solve, be, test, seed, plot is not None)
+            if as_json and intercept and "intercept" in recipe.names():
+                raise ValueError(
+                    "a column is named 'intercept', as the JSON names the intercept. "
+                    "Rename it, or pass --drop intercept"
+                )
+            outcome = fitting.fit_table(table, recipe, solve, be, test, seed, plot is not None)
         if picture:
             fitting.draw(outcome, recipe, picture)
         if model:
@@ -111,6 +122,15 @@ def fit(
             0, "On {rows:,} held-out rows: R² {r2:.4g}, RMSE {rmse:.4g}.".format(**outcome.test)
         )
     print(outcome.summary, *[""] * bool(notes), *map(printable, notes), sep="\n")
+
+
+def _dialect(context: typer.Context) -> Dialect:
+    given = {name: x for name, x in context.params.items() if name in Dialect._fields}
+    for name, choices in (("align_header", ("left", "right")), ("totals", ("keep", "drop"))):
+        if given.get(name) not in (None, *choices):
+            raise ValueError(f"--{name.replace('_', '-')} must be {' or '.join(choices)}")
+    given["missing"] = tuple(given["missing"] or ())
+    return Dialect(**given)
 
 
 def _solver(
@@ -151,6 +171,7 @@ def _check_outputs(
 
 @app.command()
 def predict(
+    context: typer.Context,
     model: Annotated[Path, Argument(help="What fit --save wrote.")],
     file: File,
     output: Annotated[
@@ -158,17 +179,16 @@ def predict(
     ] = None,
     encoding: Encoding = "utf-8",
     delimiter: Delimiter = None,
+    quotes: Quotes = None,
     header_row: HeaderRow = None,
+    align_header: AlignHeader = None,
     sheet: Sheet = None,
     decimal_comma: DecimalComma = False,
     strip: Strip = "",
     missing: Missing = None,
 ) -> None:
     """Write a saved model's prediction for each row of a file, as CSV."""
-    dialect = Dialect(
-        encoding, delimiter, header_row, sheet, decimal_comma, strip, tuple(missing or ())
-    )
-    dialect = dialect._replace(fitting=False)
+    dialect = _dialect(context)._replace(fitting=False)
     _check_outputs([model, file], [output])
     loaded = storage.load_with_recipe(model)
     with contextlib.ExitStack() as stack:

@@ -1,34 +1,33 @@
-"""What the text in a cell looks like."""
+"""What the text in a cell looks like. This guides guesses and advice; `numbers` reads the cell."""
 
+import functools
 import re
 from collections.abc import Iterable
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+LONGEST = 80  # no longer cell is tried as a figure, which keeps the patterns quick
 
-NUMBER = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
-# A number however it is dressed: with separators, a currency, a percent sign, a unit, brackets.
-FIGURE = re.compile(
-    r"[(+\-−<>~]?\s*([A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF)?\s*[+\-−]?[.,]?"
-    r"\d[\d.,'’\s]*([eE][+-]?\d+)?"
-    r"\s*([%$€£¥₹₩₽°*)\-]|USD|EUR|GBP|CHF)?|[+-]?[Ii]nf"
+CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF)"
+# A number however it is dressed: with separators, a currency, a percent sign, brackets.
+_FIGURE = re.compile(
+    rf"[(+\-−<>~]?\s*+{CURRENCY}?\s*+[(+\-−]?[.,]?\d[\d.,'’\s]*+([eE][+-]?\d+)?"
+    rf"\s*+([%°*\-]|{CURRENCY})?\)?|[+-]?[Ii]nf|{CURRENCY}\s*+-|-\s*+{CURRENCY}"
 )
+MEASURE = re.compile(r"[+-]?\d[\d.,]*+ ?°?[^\W\d_]{1,4}")  # a number with its unit
 DATE = re.compile(
     r"(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/]\d\d?[-/]\d{2,4}"
     r"|\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d\.\d\d"
     r"|\d\d?[- ][A-Za-z]{3,9}[- ]\d{2,4}|[A-Za-z]{3,9}\.? \d\d?,? \d{4}"
     r"|\d\d?:\d\d(:\d\d)?)([ T.].*)?"
 )
-TOTAL = re.compile(r"(?i)((grand |sub[ -]?)?totals?|sum|mean|average):?( \(.*\))?")
 YEAR = re.compile(r"(19|20)\d\d")
 
 
 def are_truths(cells: Iterable[str]) -> bool:
-    return {cell.lower() for cell in cells if cell not in MISSING} in (
-        {"true"},
-        {"false"},
-        {"true", "false"},
-    )
+    words = {cell.lower() for cell in cells if cell not in MISSING}
+    return bool(words) and words <= {"true", "false"}
 
 
+@functools.lru_cache(maxsize=1 << 16)
 def is_figure(cell: str) -> bool:
-    return bool(FIGURE.fullmatch(cell)) and not DATE.fullmatch(cell)
+    return len(cell) <= LONGEST and bool(_FIGURE.fullmatch(cell)) and not DATE.fullmatch(cell)

@@ -1,12 +1,15 @@
 """Decides what each column is: numbers, categories, or nothing to fit."""
 
+import operator
 import re
 import unicodedata
 from collections.abc import Sequence
 
-from xpfit._cli import cells
+import pyarrow.compute as pc
+
+from xpfit._cli import categories, cells, stream
+from xpfit._cli.dialect import quoted
 from xpfit._cli.recipe import Column, Recipe
-from xpfit._cli.stream import Parser, missing_words
 from xpfit._cli.table import Table
 from xpfit._errors import listed
 
@@ -15,7 +18,6 @@ MOST_IF_ASKED = 5000
 _INDEX = re.compile(
     r"(?i:unnamed: ?\d+|index|(.*[ _.])?id|row( ?(id|no\.?|number))?|no\.?|#)|.*[a-z]I[dD]"
 )
-_MEASURE = re.compile(r"[+-]?\d[\d.,]* ?[^\W\d]{1,4}")  # a number with its unit
 
 
 def place(table: Table, wanted: str) -> int:
@@ -29,7 +31,7 @@ def place(table: Table, wanted: str) -> int:
             return found[0]
     if re.fullmatch(r"-?\d+", wanted.strip()) and 0 < abs(position := int(wanted)) <= len(names):
         return position - 1 if position > 0 else len(names) + position
-    if table.header is None:
+    if table.layout.header is None:
         raise ValueError(
             f"there is no column {wanted!r}: no header was found, so give a position from 1 to "
             f"{len(names)}, or the header's place with --header-row"
@@ -52,47 +54,42 @@ def choose(
     drop: Sequence[str],
     categorical: Sequence[str],
     degree: int,
-) -> tuple[Recipe, Parser]:
-    """The recipe for a fit, and the parser of its features and then its target."""
-    sample, names, aim = table.sample(), table.names, place(table, target)
+) -> Recipe:
+    sample, names, aim = stream.sample(table), table.names, place(table, target)
+    header, width = table.layout.header, table.layout.width
     asked, forced, dropped = (places(table, option) for option in (features, categorical, drop))
     if aim in asked:
         raise ValueError(f"column {names[aim]!r} cannot be both the target and a feature")
-    parser = Parser(table, sample)
-    if _kind(parser, aim, sample[aim]) != "numbers" and not cells.are_truths(sample[aim]):
+    if _kind(table, aim, sample[aim]) != "numbers" and aim not in table.truths:
         held = listed([*dict.fromkeys(sample[aim])], 3)
         raise ValueError(f"the target {names[aim]!r} must hold numbers, but holds {held}")
-    if table.header is None:
-        table.notes.append("No header was found, so the first row is data.")
+    if header is None:
+        table.note("No header was found, so the first row is data.")
     columns = []
-    for j in (j for j in asked or range(table.width) if j != aim and j not in dropped):
-        kind = "categories" if j in forced else _kind(parser, j, sample[j], asked=bool(asked))
+    for j in (j for j in asked or range(width) if j != aim and j not in dropped):
+        kind = "categories" if j in forced else _kind(table, j, sample[j], asked=bool(asked))
         if kind in ("numbers", "categories"):
             columns.append(Column(names[j], j, None if kind == "numbers" else ()))
         elif asked:
-            cure = (
-                ""
-                if kind == "nothing"
-                else f"; --categorical {names[j]!r} would make indicators of them"
-            )
+            cure = f"; --categorical {quoted(names[j])} would make indicators of them"
+            cure *= kind != "nothing"
             raise ValueError(f"column {names[j]!r} holds {kind}, which cannot be fitted{cure}")
-        elif kind != "nothing" or (table.header and table.header[j]):
-            table.notes.append(f"Column {names[j]!r} is left out: it holds {kind}.")
+        elif kind != "nothing" or (header and header[j]):
+            table.note(f"Column {names[j]!r} is left out: it holds {kind}.")
     goal = Column(names[aim], aim, None)
-    columns = _with_levels(parser, columns, goal, forced)
-    recipe = Recipe(tuple(columns), goal, degree, table.header is not None, table.width)
+    columns = _with_levels(table, columns, goal, forced)
+    recipe = Recipe(tuple(columns), goal, degree, header is not None, width)
     if not recipe.names():
         raise ValueError("no column is left to predict the target from. " + " ".join(table.notes))
     if len(set(recipe.names())) < len(recipe.names()):
         raise ValueError("several features have the same name; rename or --drop one")
-    return recipe, parser
+    return recipe
 
 
-def _kind(parser: Parser, j: int, sample: Sequence[str], *, asked: bool = True) -> str:
-    table, missing = parser.table, missing_words(parser.table.dialect, text=False)
-    present = [cell for cell in sample if cell not in missing] or parser.first_values(j)
+def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) -> str:
+    gaps, name = set(table.dialect.gaps()), table.layout.header and table.layout.header[j]
+    present = [cell for cell in sample if cell not in gaps]
     distinct = list(dict.fromkeys(present))
-    name = table.header[j] if table.header else None
     if not present:
         return "nothing"
     if not asked and j in table.index:
@@ -100,60 +97,61 @@ def _kind(parser: Parser, j: int, sample: Sequence[str], *, asked: bool = True) 
     counts_rows = len(distinct) == len(present) and all(map(str.isdigit, distinct))
     if not asked and (name == "" or (name and counts_rows and _INDEX.fullmatch(name))):
         return "row labels" if j == 0 or name else "values under no name"
-    if all(map(cells.NUMBER.fullmatch, distinct[:200])) and len(distinct) > 200:
-        return "numbers"
-    figures = sum(map(cells.is_figure, map(parser.stripped, distinct)))
-    if (
-        j in table.typed
-        or 2 * figures >= len(distinct)
-        or 2 * sum(map(cells.is_figure, present)) > len(present)
-    ):
-        return "numbers"  # the parser will name any cell that is not one
+    undressing = dict.fromkeys(map(ord, table.dialect.strip.replace("-", "")))
+    figures = {cell for cell in distinct if cells.is_figure(cell.translate(undressing).strip())}
+    mostly = 2 * len(figures) >= len(distinct) or 2 * sum(x in figures for x in present) > len(
+        present
+    )
+    if mostly or j in (table.typed or ()):
+        return "numbers"  # the pass will name any cell that is not one
     if 2 * sum(bool(cells.DATE.fullmatch(cell)) for cell in distinct) > len(distinct):
         return "dates or times"
-    if 2 * sum(bool(_MEASURE.fullmatch(cell)) for cell in distinct) > max(len(distinct), 10):
+    if 2 * sum(bool(cells.MEASURE.fullmatch(cell)) for cell in distinct) > max(len(distinct), 10):
         return "numbers"
     many = len(distinct) > min(MOST_CATEGORIES, max(len(present) / 2, 10))
     return "identifiers or free text" if many or len(distinct) == len(present) > 2 else "categories"
 
 
 def _with_levels(
-    parser: Parser, columns: list[Column], target: Column, forced: Sequence[int]
+    table: Table, columns: list[Column], target: Column, forced: Sequence[int]
 ) -> list[Column]:
     """Read the categories that occur in complete rows. This takes a pass of its own."""
-    text = [column for column in columns if column.levels is not None]
-    limits = [MOST_IF_ASKED if column.place in forced else MOST_CATEGORIES for column in text]
-    found = (
-        dict(zip(text, parser.levels(text, limits, [*columns, target]), strict=True))
-        if text
-        else {}
-    )
+    found = {column: set[str]() for column in columns if column.levels is not None}
+    limits = [MOST_IF_ASKED if column.place in forced else MOST_CATEGORIES for column in found]
+    for block in stream.Pass(table, [*columns, target]).complete_rows() if found else ():
+        for column, levels in found.items():
+            levels.update(
+                map(categories.label, pc.unique(block.cells.column(column.place)).to_pylist())
+            )
+        if any(map(operator.gt, map(len, found.values()), limits)):
+            break
     for (column, levels), limit in zip(found.items(), limits, strict=True):
         if len(levels) > limit or (
             column.place not in forced and 2 * sum(map(cells.is_figure, levels)) > len(levels)
         ):
+            name = quoted(column.name)
             raise ValueError(
-                f"column {column.name!r} has over {limit} categories, or turns to numbers further "
-                "down. Leave it out with --drop, or insist with --categorical"
+                f"column {column.name!r} has over {limit:,} categories, or turns to numbers "
+                f"further down. Pass --drop {name}"
+                + f", or --categorical {name}"
+                * (limit < MOST_IF_ASKED)
             )
         if column.place not in forced:
             _refuse_near_twins(column, levels)
         if len(levels) == 1:
-            parser.table.notes.append(
-                f"Column {column.name!r} has one category, so it adds nothing."
-            )
+            table.note(f"Column {column.name!r} has one category, so it adds nothing.")
     return [
         column._replace(levels=tuple(sorted(found[column]))) if column in found else column
         for column in columns
     ]
 
 
-def _refuse_near_twins(column: Column, levels: Sequence[str]) -> None:
+def _refuse_near_twins(column: Column, levels: set[str]) -> None:
     seen: dict[str, str] = {}
     for level in sorted(levels):
         plain = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
         if seen.setdefault(plain, level) != level:
             raise ValueError(
                 f"column {column.name!r} has both {seen[plain]!r} and {level!r}. Spell them alike, "
-                f"or if they do differ, pass --categorical {column.name!r}"
+                f"or if they do differ, pass --categorical {quoted(column.name)}"
             )

@@ -1,6 +1,5 @@
 """``xpfit fit``: from a table to a fit, its summary and its picture."""
 
-import collections
 import dataclasses
 import itertools
 import math
@@ -9,12 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 from xpfit._analysis.inference import summary
 from xpfit._analysis.summary import Summary
 from xpfit._backends import Array, Backend
+from xpfit._cli import stream
 from xpfit._cli.recipe import Recipe
-from xpfit._cli.stream import Parser
+from xpfit._cli.table import Table
 from xpfit._core import scores
 from xpfit._data.array import to_host
 from xpfit._data.rows import Labels
@@ -42,12 +43,10 @@ class _Collector:
     rng: Any
     keys: Any  # draws the sample to plot, or None
     test: Accumulator = dataclasses.field(default_factory=Accumulator)
-    gaps: collections.Counter[str] = dataclasses.field(default_factory=collections.Counter)
-    left_out: int = 0
     shown: Array = None  # with a random key as the first column
 
     def training(self, batches: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
-        for values in map(self._complete, batches):
+        for values in batches:
             if held := round(self.share * len(values)):
                 test, kept = np.split(self.rng.permutation(len(values)), [held])
                 self.test.update(*self._arrays(values[test]))
@@ -55,14 +54,6 @@ class _Collector:
             if len(values):
                 self._remember(values)
                 yield self._arrays(values)
-
-    def _complete(self, values: Array) -> Array:
-        if not (gaps := np.isnan(values)).any():
-            return values
-        names = (column.name for column in (*self.recipe.features, self.recipe.target))
-        self.gaps += dict(zip(names, gaps.sum(axis=0).tolist(), strict=True))
-        self.left_out += int(gaps.any(axis=1).sum())
-        return values[~gaps.any(axis=1)]
 
     def _arrays(self, values: Array) -> tuple[Array, Array]:
         X, y = self.recipe.expand(values[:, :-1]), values[:, -1]
@@ -76,7 +67,7 @@ class _Collector:
 
 
 def fit_table(
-    parser: Parser,
+    table: Table,
     recipe: Recipe,
     solve: Callable[..., Fit],
     backend: Backend,
@@ -84,7 +75,7 @@ def fit_table(
     seed: int,
     draws: bool,
 ) -> Outcome:
-    names, notes = recipe.names(), parser.table.notes
+    names, reading = recipe.names(), stream.Pass(table, [*recipe.features, recipe.target])
     collector = _Collector(
         recipe,
         backend,
@@ -92,23 +83,22 @@ def fit_table(
         np.random.default_rng(seed),
         np.random.default_rng(0) if draws else None,
     )
-    batches = collector.training(parser.batches([*recipe.features, recipe.target], len(names)))
+    batches = collector.training(stream.batches(reading.complete_rows(), len(names)))
     first = list(itertools.islice(batches, 2))
     rows: tuple[Any, ...] = first[0] if first else ()
     if len(first) > 1:  # a single batch stays in memory, where it can be refined to the last digit
         rows = (Accumulator(),)
-        for X, y in itertools.chain(first, batches):
-            rows[0].update(X, y)
-    if collector.left_out:
-        gaps = ", ".join(f"{count:,} in {name!r}" for name, count in collector.gaps.most_common(5))
-        notes.append(f"{collector.left_out:,} rows with missing cells are left out ({gaps}).")
+        # With few columns the cores are needed for reading, and BLAS's threads would spin on them.
+        with threadpool_limits(1 if len(names) <= 200 else None, "blas"):
+            for X, y in itertools.chain(first, batches):
+                rows[0].update(X, y)
     if not rows:
-        raise ValueError("no row is left to fit. " + " ".join(notes[-1:]))
+        raise ValueError(f"--test {share} holds out all of the rows")
     if share and not collector.test.rows:
         raise ValueError(f"--test {share} holds out none of the rows")
     fit = dataclasses.replace(solve(*rows), labels=Labels(tuple(names), (recipe.target.name,)))
     test = _tested(fit, collector.test) if share else None
-    return Outcome(summary(fit, *rows), collector.left_out, test, collector.shown)
+    return Outcome(summary(fit, *rows), reading.left_out, test, collector.shown)
 
 
 def _tested(fit: Fit, rows: Accumulator) -> dict[str, float]:

@@ -5,15 +5,24 @@ import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from xpfit._cli.cells import DATE, MISSING, NUMBER, TOTAL, YEAR, is_figure
+from xpfit._cli.block import Record
+from xpfit._cli.cells import DATE, MISSING, YEAR, is_figure
+from xpfit._cli.dialect import Dialect
+from xpfit._errors import listed
 
-Record = list[str]
+ALIGN = (
+    "If the name that is lacking or extra is the last, pass --align-header left; "
+    "if it is the first, --align-header right"
+)
 
 
 class Layout(NamedTuple):
     header: Record | None
     start: int  # the number of records above the data
     width: int
+    text: list[int]  # the columns that are not mostly figures
+    row_names: bool = False  # whether the header is assumed to lack a name for them
+    more_header: Sequence[int] = ()  # rows below the header that are taken as part of it
 
 
 class _Body(NamedTuple):
@@ -36,8 +45,8 @@ class _Body(NamedTuple):
         return len(record) >= self.width and figures > words
 
     def is_title(self, record: Record) -> bool:
-        alone = self.width > 1 and not any(record[1:])
-        return alone and record[0] not in self.missing and not is_figure(record[0])
+        short = len(record) < self.width - 1 or (self.width > 1 and not any(record[1:]))
+        return short and record[0] not in self.missing and not is_figure(record[0])
 
     def is_header(self, record: Record) -> bool:
         """One stray word among the figures of a first row does not make it a header."""
@@ -46,61 +55,70 @@ class _Body(NamedTuple):
         return named and len(record) >= self.width - 1 and not self.is_title(record)
 
 
-def find(records: Sequence[Record], header_row: int | None, missing: Sequence[str]) -> Layout:
-    """``header_row`` counts from 1; 0 says that there is none, and None leaves it to be found."""
+def find(records: Sequence[Record], dialect: Dialect) -> Layout:
     filled = [place for place, record in enumerate(records) if any(record)]
     if not filled:
         raise ValueError("the file is empty")
-    if header_row is not None and not 0 <= header_row <= len(records):
-        raise ValueError(f"--header-row is {header_row}, but the file has {len(records)} rows")
-    body = _body([records[place] for place in filled[len(filled) // 2 :][:200]], missing)
-    below = (place for place in filled if place >= (header_row or 0))
+    if not 0 <= (dialect.header_row or 0) <= len(records):
+        raise ValueError(f"--header-row must be from 0 to {len(records)}")
+    body = _body(_lower_half([records[place] for place in filled]), dialect)
+    text = sorted(set(range(body.width)) - set(body.numeric))
+    below = (place for place in filled if place >= (dialect.header_row or 0))
     above = list(itertools.takewhile(lambda place: not body.is_data(records[place]), below))
-    headers = [place for place in above if body.is_header(records[place])]
     titles = list(itertools.takewhile(lambda place: body.is_title(records[place]), above))
-    if header_row is not None:  # further rows of a header are passed over
-        start = max([header_row - 1, *headers]) + 1 if header_row else 0
-        return Layout(
-            _fitted(records[header_row - 1], body) if header_row else None, start, body.width
-        )
-    if not body.numeric:  # words alone: nothing can tell a header from data
+    headers = [place for place in above if body.is_header(records[place])]
+    if dialect.header_row == 0:
+        headers = []
+    elif dialect.header_row:  # further rows of a header are passed over
+        headers = [dialect.header_row - 1, *itertools.takewhile(headers.__contains__, above)]
+    elif not body.numeric:  # words alone: nothing can tell a header from data
         headers = above[len(titles) :][:1]
-    if len(headers) > 1:
+    elif len(headers) > 1:
         shown = [f"row {i + 1} ({', '.join(filter(None, records[i]))[:40]})" for i in headers[-2:]]
         raise ValueError(
             f"the header has several rows: {' and '.join(shown)}. "
             f"Pick one with --header-row {headers[-2] + 1}"
         )
+    start = max(headers or titles, default=-1) + 1
+    data = [place for place in filled if place >= start]
+    rows = [records[place] for place in data]
     if headers:
-        return Layout(_fitted(records[headers[0]], body), headers[0] + 1, body.width)
-    start = titles[-1] + 1 if titles else 0
-    if _may_be_header([records[place] for place in filled if place >= start][:2]):
-        row = next(place for place in filled if place >= start) + 1
+        header, row_names = _aligned(records[headers[0]], rows, body, dialect)
+        return Layout(header, start, body.width, text, row_names, [i + 1 for i in headers[1:]])
+    if dialect.header_row is None and _may_be_header(rows):
+        row = data[0] + 1
         raise ValueError(
             f"row {row} may be data or a header. Pass --header-row {row}, or 0 for none"
         )
-    return Layout(None, start, body.width)
+    return Layout(None, start, body.width, text)
 
 
-def _may_be_header(records: Sequence[Record]) -> bool:
-    """Whether the first holds the columns' numbers, or rising years unlike the second."""
-    first, *second = ([cell for cell in record if is_figure(cell)] for record in records or [[]])
+def _may_be_header(rows: Sequence[Record]) -> bool:
+    """Whether the first holds the columns' numbers, or years in order unlike those below."""
+    first, *others = ([cell for cell in row if is_figure(cell)] for row in rows[:20] or [[]])
     if len(first) < 2:
         return False
-    years = [all(map(YEAR.fullmatch, cells)) for cells in (first, *second)]
-    return first == [*map(str, range(len(first)))] or (
-        years == [True, False] and first == sorted(set(first))
-    )
+    years = [all(map(YEAR.fullmatch, cells)) for cells in (first, itertools.chain(*others))]
+    in_order = sorted(set(first)) in (first, first[::-1])
+    return first == [*map(str, range(len(first)))] or (years == [True, False] and in_order)
 
 
-def _body(records: Sequence[Record], missing: Sequence[str]) -> _Body:
+def _lower_half(records: list[Record]) -> list[Record]:
+    """Of those above any footnotes."""
+    spread = [place for place, record in enumerate(records) if any(record[1:])]
+    if 2 * len(spread) > len(records):
+        records = records[: spread[-1] + 1]
+    return records[len(records) // 2 :][:200]
+
+
+def _body(records: Sequence[Record], dialect: Dialect) -> _Body:
     lengths = collections.Counter(map(len, records))
     width = max(lengths, key=lambda length: (lengths[length], length))
     numeric = [j for j in range(width) if _mostly_figures([r[j] for r in records if j < len(r)])]
-    spaced = sum(sum(map(bool, map(NUMBER.fullmatch, r[0].split()))) > 1 for r in records)
-    if width <= 2 and len(numeric) < 2 and 2 * spaced > len(records):
+    spaced = sum(sum(map(is_figure, record[0].split())) > 1 for record in records)
+    if width <= 2 and len(numeric) < 2 and 2 * spaced > len(records) and not dialect.delimiter:
         raise ValueError("the columns seem to be aligned with spaces. Pass --delimiter space")
-    return _Body(width, numeric, {*MISSING, *missing}, not any(r[-1] for r in records))
+    return _Body(width, numeric, set(dialect.gaps()), not any(r[-1] for r in records))
 
 
 def _mostly_figures(cells: Sequence[str]) -> bool:
@@ -108,23 +126,27 @@ def _mostly_figures(cells: Sequence[str]) -> bool:
     return bool(present) and 2 * sum(map(is_figure, present)) >= len(present)
 
 
-def _fitted(header: Record, body: _Body) -> Record:
-    """R writes no name at all above its row names, so its header is one short."""
-    short = len(header) == body.width - 1 and not body.ends_empty
-    return ["", *header] if short else (header + [""] * body.width)[: body.width]
+def _aligned(
+    header: Record, rows: Sequence[Record], body: _Body, dialect: Dialect
+) -> tuple[Record, bool]:
+    """A name for each column, and whether the first is taken for row names, as R writes them."""
+    blanks, lacking = [""] * body.width, body.width - len(header)
+    if dialect.align_header == "right":
+        return (blanks + header)[-body.width :], False
+    agrees = not any(header[body.width :]) and (lacking <= 0 or body.ends_empty)
+    if agrees or dialect.align_header == "left":
+        return (header + blanks)[: body.width], False
+    if lacking == 1 and body.width > 2 and _are_row_names([row[0] for row in rows]):
+        return ["", *header], True
+    raise ValueError(
+        f"the header ({listed(header, 6)}) has {len(header)} names, but the rows have "
+        f"{body.width} cells. {ALIGN}"
+        + "; if the commas are decimal, --decimal-comma"
+        * (len(header) == lacking == 1)
+    )
 
 
-def end(records: Sequence[Record], width: int, *, fitting: bool) -> int:
-    """The number of records that remain without the footnotes and totals below the data.
-
-    Every row that could be data gets its line among predictions.
-    """
-    stop = len(records)
-    while stop:
-        first, *others = records[stop - 1] or [""]
-        footnote = width > 1 and not any(others) and not is_figure(first)
-        below = (footnote or TOTAL.fullmatch(first)) if fitting else footnote and not others
-        if any(records[stop - 1]) and not below:
-            break
-        stop -= 1
-    return stop
+def _are_row_names(cells: Sequence[str]) -> bool:
+    counts = cells[:1] in (["0"], ["1"]) and all(map(str.isdigit, filter(is_figure, cells)))
+    words = not any(is_figure(cell) or DATE.fullmatch(cell) for cell in cells)
+    return (counts or words) and len(set(cells)) == len(cells)

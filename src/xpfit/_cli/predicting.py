@@ -4,8 +4,8 @@ from typing import Any, TextIO
 
 import numpy as np
 
+from xpfit._cli import stream
 from xpfit._cli.recipe import Column, Recipe
-from xpfit._cli.stream import Parser
 from xpfit._cli.table import Table
 from xpfit._errors import listed
 from xpfit._solvers.fit import Fit
@@ -17,7 +17,8 @@ def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO) -> int:
     if fit.coef.ndim > 1 + several:
         raise ValueError("the model holds a stack of fits; the command line takes a single one")
     recipe = Recipe.from_json(saved) if saved else _plain_recipe(fit)
-    batches = Parser(table, table.sample()).batches(_located(recipe, table), len(fit.coef))
+    stream.sample(table)
+    batches = stream.batches(stream.Pass(table, _located(recipe, table)).rows(), len(fit.coef))
     targets = range(1, fit.coef.shape[1] + 1) if several else None
     heading, gaps = ",".join(f"prediction{j}" for j in targets or [""]) + "\n", 0
     for values in batches:
@@ -40,21 +41,21 @@ def _plain_recipe(fit: Fit) -> Recipe:
 
 def _located(recipe: Recipe, table: Table) -> list[Column]:
     """The model's features at their places in this table."""
-    features, names = recipe.features, table.names
+    features, names, width = recipe.features, table.names, table.layout.width
     if recipe.has_header:
         if absent := [column.name for column in features if column.name not in names]:
-            has = f"it has {listed(names)}" if table.header else "no header was found"
+            has = f"it has {listed(names)}" if table.layout.header else "no header was found"
             raise ValueError(
                 f"the file lacks the columns {listed(absent)} that the model needs; {has}"
             )
         if twice := [column.name for column in features if names.count(column.name) > 1]:
             raise ValueError(f"several columns are named {twice[0]!r}")
         return [column._replace(place=names.index(column.name)) for column in features]
-    if table.width == recipe.width:
+    if width == recipe.width:
         return list(features)
-    if table.width == recipe.width - 1 and recipe.target.place < recipe.width:  # without the target
+    if width == recipe.width - 1 and recipe.target.place < recipe.width:  # without the target
         return [c._replace(place=c.place - (c.place > recipe.target.place)) for c in features]
     raise ValueError(
         f"the model knows its columns by position, so the file must have the {recipe.width} "
-        f"columns that it was fitted on, less any target, but it has {table.width}"
+        f"columns that it was fitted on, less any target, but it has {width}"
     )

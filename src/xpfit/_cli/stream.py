@@ -1,192 +1,209 @@
-"""Parses cells into batches of floats, with NaN for a missing one and an error for a bad one."""
+"""Passes over a table's rows, as floats with NaN for a missing cell and an error for a bad one."""
 
-import re
+import collections
+import itertools
+import os
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NoReturn
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from xpfit._backends import Array
-from xpfit._cli import cells
+from xpfit._cli import advice, categories, closing, numbers
+from xpfit._cli.block import Block, RowError, as_text
+from xpfit._cli.cells import are_truths
+from xpfit._cli.dialect import quoted
+from xpfit._cli.layout import ALIGN
 from xpfit._cli.recipe import Column
-from xpfit._cli.table import Dialect, Table, literal
+from xpfit._cli.table import Piece, Table, head_rows
 from xpfit._errors import listed
 
-_BATCH_CELLS = 1_000_000
-_DATA, _EMPTY, _TOTAL = range(3)
+_BATCH_CELLS, _BATCH_ROWS = 1_000_000, 1024  # a batch has the more of the two
+_THREADS = min(os.cpu_count() or 1, 8)
+
+_Task = Future[tuple[Block, int]]
 
 
-def missing_words(dialect: Dialect, *, text: bool) -> tuple[str, ...]:
-    """Among categories, NA may be a name, so there the user's words replace the usual ones."""
-    return (
-        ("", *dialect.missing) if text and dialect.missing else (*cells.MISSING, *dialect.missing)
-    )
+class Pass:
+    """One reading of some columns. It accounts for every row."""
 
-
-class Parser:
-    def __init__(self, table: Table, sample: Sequence[Sequence[str]]) -> None:
-        self.table, self._sample = table, sample
-
-    def stripped(self, cell: str) -> str:
-        anywhere, at_ends = _to_strip(self.table.dialect)
-        return cell.translate(dict.fromkeys(map(ord, anywhere))).strip(at_ends)
-
-    def first_values(self, j: int) -> list[str]:
-        """For a column that begins with nothing but gaps."""
-        cell = f"trim(c{j}::VARCHAR)"
-        return [
-            value
-            for (value,) in self.table.query(cell, f"WHERE NOT {self._absent(j, False)} LIMIT 1000")
-        ]
-
-    def levels(
-        self, text: Sequence[Column], limits: Sequence[int], used: Sequence[Column]
-    ) -> list[list[str]]:
-        """The categories of each column, or more than its limit of them."""
-        tops = (
-            f"approx_top_k({_label(c)}, {limit + 1})" for c, limit in zip(text, limits, strict=True)
+    def __init__(self, table: Table, columns: Sequence[Column] = ()) -> None:
+        self.table, self.columns = table, columns
+        self.left_out = 0
+        self._is_text = np.array([column.levels is not None for column in columns], bool)
+        dialect = table.dialect
+        # Until a block fails to, all numeric columns are read in one call.
+        self._plain = table.typed is None and not (
+            dialect.strip or dialect.decimal_comma or dialect.missing
         )
-        complete = " AND ".join(f"NOT {self._absent(c.place, c.levels is not None)}" for c in used)
-        return [
-            levels or [] for levels in self.table.query(", ".join(tops), f"WHERE {complete}")[0]
-        ]
+        self._marks: dict[int, set[str]] = {column.place: set() for column in columns}
 
-    def batches(self, columns: Sequence[Column], width: int) -> Iterator[Array]:
-        """The rows of data, as many at a time as suit a fit of ``width`` columns."""
-        table, done, totals = self.table, 0, 0
-        select = ", ".join([*map(self._value, columns), self._kind_of_row(columns)])
-        relation = table.connection.sql(f"SELECT {select} FROM {table.source}")
-        for batch in relation.to_arrow_reader(max(_BATCH_CELLS // width, 1024)):
-            block = np.stack([np.from_dlpack(column) for column in batch.columns]).T
-            values, kinds = block[:, :-1], block[:, -1]
-            self._check(columns, values, kinds == _DATA, done)
-            done, totals = done + len(values), totals + int((kinds == _TOTAL).sum())
-            _show_progress(done, finished=False)
-            yield values if (kinds == _DATA).all() else values[kinds == _DATA]
-        _show_progress(done, finished=True)
-        if totals:
-            table.notes.append(f"{totals:,} rows that are labelled as totals are left out.")
+    def rows(self) -> Iterator[Block]:
+        """The rows of data."""
+        table, names, done = self.table, list[pa.Array](), 0
+        end = closing.Closing(table)
+        for block in end.data(self._in_order()):
+            self._check(block)
+            names += block.cells.column(0).chunks if table.layout.row_names else []
+            done += len(block.rows)
+            _show_progress(f"{done:,} rows read")
+            yield block
+        _show_progress("\x1b[K")
+        if not done:
+            raise ValueError("the file has no rows of data")
+        if names and pc.count_distinct(pa.chunked_array(names)).as_py() < done:
+            raise ValueError(f"the header lacks a name, and the first column repeats. {ALIGN}")
+        self.left_out += end.totals
+        for row in table.layout.more_header:
+            table.note(f"Row {row} is taken as more of the header.")
+        if end.totals:
+            kept = "" if table.dialect.totals else "; --totals keep would fit them"
+            table.note(f"{end.totals:,} rows that are labelled as totals are left out{kept}.")
+        for column in (c for c in self.columns if "." in self._marks[c.place]):
+            cure = (
+                f"If the points group thousands, pass --strip {quoted(table.dialect.strip + '.')}"
+            )
+            if "," in self._marks[column.place]:
+                raise ValueError(f"column {column.name!r} has both points and commas. {cure}")
+            table.note(f"Column {column.name!r} is read with decimal points. {cure}")
 
-    def _kind_of_row(self, used: Sequence[Column]) -> str:
-        table, places = self.table, {column.place for column in used}
-        everything = ", ".join(f"c{j}::VARCHAR" for j in range(table.width))
-        empty = "false" if table.typed or table.width == 1 else f"coalesce({everything}) IS NULL"
-        labels = [j for j in range(table.width) if j not in places and j not in table.typed]
-        tests = [
-            f"regexp_full_match(c{j}::VARCHAR, {literal(cells.TOTAL.pattern)})" for j in labels[:3]
-        ]
-        total = " OR ".join(tests) if tests and table.dialect.fitting else "false"
-        return (
-            f"(CASE WHEN {empty} THEN {_EMPTY} WHEN {total} THEN {_TOTAL} ELSE {_DATA} END)::DOUBLE"
-        )
+    def complete_rows(self) -> Iterator[Block]:
+        """Those that have no missing cell."""
+        gaps, kept, dropped = np.zeros(len(self.columns), int), 0, 0
+        for block in self.rows():
+            if (absent := np.isnan(block.values)).any():
+                gaps, dropped = gaps + absent.sum(axis=0), dropped + int(absent.any(axis=1).sum())
+                block = block.take(~absent.any(axis=1))
+            kept += len(block.rows)
+            yield block
+        self.left_out += dropped
+        worst = [j for j in np.argsort(-gaps, kind="stable")[:5] if gaps[j]]
+        where = ", ".join(f"{gaps[j]:,} in {self.columns[j].name!r}" for j in worst)
+        report = f"{dropped:,} rows with missing cells are left out ({where})."
+        if not kept:
+            cure = "If NA is a category, pass --missing ''. " * bool(self._is_text[worst].any())
+            raise ValueError(f"no row is left to fit: {report} {cure}--drop leaves out a column")
+        if dropped:
+            self.table.note(report)
 
-    def _check(self, columns: Sequence[Column], values: Array, counted: Array, above: int) -> None:
-        if not (bad := np.isinf(values)).any():
-            return
-        if self.table.dialect.fitting:  # a category of incomplete rows only has no indicator
-            bad &= ~np.outer(np.isnan(values).any(axis=1), [c.levels is not None for c in columns])
-        for row, j in np.argwhere(bad & counted[:, None])[:1]:
-            self._refuse(columns[j], above + int(row))
+    def _in_order(self) -> Iterator[Block]:
+        """The blocks with the file's own row numbers, read by several threads a few ahead."""
+        above, pieces = 0, enumerate(self.table.pieces())
+        with ThreadPoolExecutor(_THREADS) as pool:
+            started = (pool.submit(self._converted, piece, index == 0) for index, piece in pieces)
+            try:
+                for future in _ahead(started):
+                    block, count = future.result()
+                    yield block._replace(rows=block.rows + above)
+                    above += count
+            except RowError as error:
+                raise ValueError(f"row {above + error.row} {error.message}") from None
 
-    def _absent(self, j: int, text: bool) -> str:
-        words = missing_words(self.table.dialect, text=text)
-        test = f"coalesce(trim(c{j}::VARCHAR), '') IN ({', '.join(map(literal, words))})"
-        if codes := [literal(word) for word in words if cells.NUMBER.fullmatch(word)]:  # as -999
-            number = f"try_cast(replace(c{j}::VARCHAR, ',', '.') AS DOUBLE)"
-            test += f" OR coalesce({number} IN ({', '.join(codes)}), false)"
-        return f"({test})"
-
-    def _value(self, column: Column) -> str:
-        """SQL for a column's floats, with an infinity for a cell that cannot be read."""
-        absent = self._absent(column.place, column.levels is not None)
-        if column.levels is None:
-            value = f"try_cast({self._cleaned(column)} AS DOUBLE)"
-            if not self.table.dialect.missing:  # the quick way: most cells are never compared
-                return f"coalesce({value}, if({absent}, 'nan'::DOUBLE, 'inf'::DOUBLE))"
+    def _converted(self, piece: Piece, first: bool) -> tuple[Block, int]:
+        """A piece's rows of data, and the number of all its rows."""
+        table, whole = self.table, piece()
+        block = whole.take(whole.rows > table.layout.start * first)
+        cells = block.cells.columns
+        values = np.empty((len(self.columns), len(block.rows)))
+        plain = [column.place for column in self.columns if self._plain and column.levels is None]
+        if plain and (found := numbers.if_plain([cells[j] for j in plain])) is not None:
+            values[~self._is_text] = found
         else:
-            levels, cell = [*map(literal, column.levels)], _label(column)
-            exact, loose = (
-                f"list_position([{', '.join(map(spelt, levels))}]::VARCHAR[], {spelt(cell)})"
-                for spelt in (str, _loose)
-            )
-            value = f"coalesce({exact}, {loose}) - 1"
-        return f"if({absent}, 'nan'::DOUBLE, coalesce({value}, 'inf'::DOUBLE))"
+            self._plain, plain = False, []
+        for j, column in enumerate(self.columns if values.size else ()):
+            if column.levels is not None:
+                values[j] = categories.codes(cells[column.place], column.levels, table.dialect)
+            elif not plain:
+                values[j] = self._numbers(column.place, cells[column.place])
+        block = block._replace(values=values.T, labels=closing.labels(table, block, set(plain)))
+        # In a single column, a blank row is a missing cell.
+        if table.typed is None and table.layout.width > 1 and not plain:
+            block = block.take(~block.is_blank())
+        return block, len(whole.rows)
 
-    def _cleaned(self, column: Column) -> str:
-        cell, dialect, sample = f"c{column.place}", self.table.dialect, self._sample[column.place]
-        if column.place in self.table.typed:
-            return cell
-        if cells.are_truths(sample):
-            return f"try_cast({cell} AS BOOLEAN)"
-        if dialect.strip:
-            anywhere, at_ends = map(literal, _to_strip(dialect))
-            cell = f"trim(translate({cell}, {anywhere}, ''), {at_ends})"
-        if "−" in (text := self.stripped("".join(sample))):
-            cell = f"replace({cell}, '−', '-')"
-        if dialect.decimal_comma and "." in text and "," not in text:
-            self.table.notes.append(
-                f"Column {column.name!r} has points and no commas, so they are read as decimal "
-                "points. If they group thousands, pass --strip ."
-            )
-        elif dialect.decimal_comma:  # exchanged, so that a stray point is an error
-            cell = f"translate({cell}, ',.', '.,')"
-        return cell
+    def _numbers(self, place: int, cells: pa.Array) -> Array:
+        dialect = self.table.dialect
+        values = numbers.read(cells, dialect, truths=place in self.table.truths)
+        self._marks[place].update(numbers.decimal_marks(cells, values, dialect))
+        return values
 
-    def _refuse(self, column: Column, row: int) -> NoReturn:
-        cursor, table = self.table.connection.cursor(), self.table
-        query = f"SELECT trim(c{column.place}::VARCHAR) FROM {table.source} LIMIT 1 OFFSET {row}"
-        ((cell,),) = cursor.execute(query).fetchall()
-        where = f"column {column.name!r} has {cell[:40]!r} in row {table.rows_above + row + 1}"
+    def _check(self, block: Block) -> None:
+        dialect, width = self.table.dialect, self.table.layout.width
+        for place in np.flatnonzero(block.lengths != width)[:1]:
+            row, length = block.rows[place], block.lengths[place]
+            raise ValueError(f"row {row} has {length} cells, but the others have {width}")
+        if (bad := np.isinf(block.values)).any():
+            # In a fit, only incomplete rows have categories without an indicator.
+            bad &= ~(self._is_text & dialect.fitting)
+            for place, j in np.argwhere(bad)[:1]:
+                self._refuse(block, bad, place, self.columns[j])
+
+    def _refuse(self, block: Block, bad: Array, place: int, column: Column) -> NoReturn:
+        table, cell = self.table, block.record(place)[column.place]
+        where = f"column {column.name!r} has {cell[:40]!r} in row {block.rows[place]}"
         if column.levels is not None:
             known = listed(column.levels, 8)
             raise ValueError(f"{where}, a category that the fit has not seen; it knows {known}")
-        first = "; if that row is the header, --header-row says so" * (
-            row == 0 and not table.header
-        )
-        raise ValueError(f"{where}, {_cause(cell, table.dialect)}{first}")
+        others = [
+            as_text(block.cells.column(self.columns[j].place)[i].as_py())
+            for i, j in np.argwhere(bad & ~self._is_text)[:5000]
+        ]
+        same = [
+            *map(
+                as_text, block.cells.column(column.place)[max(place - 2500, 0) :][:5000].to_pylist()
+            )
+        ]
+        cause = advice.cause(cell, same, others, table.dialect)
+        if "--missing" in cause and table.dialect.fitting and column is not self.columns[-1]:
+            cause += f"; if the column holds categories, --categorical {quoted(column.name)}"
+        if table.layout.header is None and block.rows[place] == table.layout.start + 1:
+            cause += f"; if that row is the header, --header-row {block.rows[place]}"
+        raise ValueError(f"{where}, {cause}")
 
 
-def _label(column: Column) -> str:
-    return f"nfc_normalize(trim(c{column.place}::VARCHAR))"
+def sample(table: Table) -> list[list[str]]:
+    """The first cells of each column as text, or its first that are no gaps if all those are."""
+    wanted, gaps = head_rows(table.layout.width), set(table.dialect.gaps())
+    found: list[list[str]] = [[] for _ in table.names]
+    for block in Pass(table).rows():
+        for cells, column in zip(found, block.cells.itercolumns(), strict=True):
+            cells += map(as_text, column[: max(wanted - len(cells), 0)].to_pylist())
+            if len(cells) >= wanted and gaps.issuperset(cells):
+                cells += [x for x in map(as_text, pc.unique(column).to_pylist()) if x not in gaps]
+        if all(len(cells) >= wanted and not gaps.issuperset(cells) for cells in found):
+            break
+    table.truths = {j for j, cells in enumerate(found) if are_truths(cells)}
+    return found
 
 
-def _loose(label: str) -> str:
-    """Formats spell the same value differently: True and true, or 1.0 and 1."""
-    number = f"try_cast({label} AS DOUBLE)::VARCHAR"
-    return f"if(lower({label}) IN ('true', 'false'), lower({label}), coalesce({number}, {label}))"
+def batches(blocks: Iterable[Block], width: int) -> Iterator[Array]:
+    """The values, in runs that suit a fit of ``width`` columns. A short file gives a single one."""
+    size, rest, first = (
+        max(_BATCH_CELLS // width, _BATCH_ROWS),
+        (block.values for block in blocks),
+        [],
+    )
+    for values in rest:
+        first.append(values)
+        if sum(map(len, first)) > size:
+            break
+    for values in filter(len, itertools.chain([np.concatenate(first)], rest)):
+        yield from np.split(values, range(size, len(values), size))
 
 
-def _to_strip(dialect: Dialect) -> tuple[str, str]:
-    """What to drop anywhere, and at the ends only: within a number, an e is its exponent."""
-    letters = "".join(filter(str.isalpha, dialect.strip))
-    return "".join(c for c in dialect.strip if c not in letters), letters + " "
+def _ahead(started: Iterable[_Task]) -> Iterator[_Task]:
+    waiting: collections.deque[_Task] = collections.deque()
+    for future in started:
+        waiting.append(future)
+        if len(waiting) > 2 * _THREADS:
+            yield waiting.popleft()
+    yield from waiting
 
 
-def _cause(cell: str, dialect: Dialect) -> str:
-    """Why a cell is no number, and the option that would make it one."""
-    signs = "".join(dict.fromkeys(re.sub(r"[\d.,+\-−]|[eE](?=[+-]?\d)", "", cell)))
-    if cells.NUMBER.fullmatch(cell) and not np.isfinite(float(cell)):
-        return "which is not finite. If it marks a gap, pass --missing " + repr(cell)
-    if not cells.is_figure(cell) or "(" in cell:
-        unit = (
-            f" if {signs!r} is a unit, --strip {signs!r};" if cell[:1].isdigit() and signs else ""
-        )
-        return (
-            f"which is no number. If it marks a gap, pass --missing {cell[:40]!r};{unit} "
-            "if the column holds categories, --categorical"
-        )
-    if signs:
-        return (
-            f"a number with a currency sign or other mark. Pass --strip {signs + dialect.strip!r}"
-        )
-    if dialect.decimal_comma or re.search(r"\..*[.,]", cell):
-        return "a number with points. If they group thousands, pass --decimal-comma --strip ."
-    return "a number with a decimal comma (pass --decimal-comma) or with thousands (pass --strip ,)"
-
-
-def _show_progress(rows: int, *, finished: bool) -> None:
+def _show_progress(text: str) -> None:
     if sys.stderr.isatty():  # the cursor goes back, so that whatever comes next overwrites it
-        print(
-            "\x1b[K" if finished else f"{rows:,} rows read", end="\r", file=sys.stderr, flush=True
-        )
+        print(text, end="\r", file=sys.stderr, flush=True)

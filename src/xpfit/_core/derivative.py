@@ -102,7 +102,7 @@ def _model(
     weights = xp.ones_like(y[..., :1]) if weights is None else be.cast(weights)
     (X, x_mean), (y, y_mean) = (_centred(be, x, weights, intercept) for x in (X, y))
     problem, turns = _Problem(X, y, weights, ridge), be.cast((rank < X.shape[-1]) | wide)
-    at = _Known(coef, root, *map(be.detach, (X, weights, ridge)), turns)
+    at = _Known(coef, root, be.detach(X), be.detach(weights), be.detach(ridge), turns)
     coef = _unique(be, problem, at) if unique else _of_least_norm(be, problem, at)
     r = X @ coef - y
     squares = xp.sum(weights * r * r, axis=-2, keepdims=True) + ridge * be.squares(coef)

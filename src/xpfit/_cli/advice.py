@@ -1,0 +1,71 @@
+"""Why a cell is no number, and the options that would make it one."""
+
+import re
+from collections.abc import Sequence
+
+from xpfit._cli.cells import LONGEST, MEASURE, is_figure
+from xpfit._cli.dialect import Dialect, quoted
+
+_NOT_A_MARK = re.compile(r"[\d.,+\-−()]|(?<=\d)[eE](?=[+-]?\d)|(?<!\d)\s|\s(?!\d)")
+_POINTS = re.compile(r"\.\d{3}[.,]")  # that group thousands
+_DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d)|\d\d,)|(?<![\d,])(0|\d{4,}),")
+_SURELY_THOUSANDS = re.compile(r",\d{3}[,.]|[$£¥₹₩].*,")
+
+
+def cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dialect) -> str:
+    """``column`` has more cells of the same column, and ``others`` more that are no numbers."""
+    as_gap = f"If it marks a gap, pass --missing {quoted(cell)}"
+    if len(cell) > LONGEST:
+        return f"which is no number: it has {len(cell):,} characters"
+    if re.search(r"(?![0-9])\d", cell):
+        return "which has other digits than 0 to 9. Write it with those"
+    if re.fullmatch(r"(?i)[+-]?(inf(inity)?|[\d.]+e\+?\d{3,})", cell):
+        return f"which is not finite. {as_gap}"
+    if cell == "-":
+        return f"which is no number. {as_gap}; if it is zero, --strip {quoted(dialect.strip + '-')}"
+    if not _is_dressed(cell):
+        return f"which is no number. {as_gap}"
+    units = {re.sub(r"[\s'’<>~*]", "", _marks(each)) for each in column if _is_dressed(each)}
+    if len(mixed := sorted(units - {""})) > 1:
+        return f"and the column mixes {mixed[0]!r} with {mixed[1]!r}. Write it in one unit"
+    options = _undressing([cell, *filter(_is_dressed, others)], column, dialect)
+    return options or f"which is no number. {as_gap}"
+
+
+def _is_dressed(cell: str) -> bool:
+    return is_figure(cell) or bool(MEASURE.fullmatch(cell))
+
+
+def _marks(cell: str) -> str:
+    return re.sub(r"\s", " ", _NOT_A_MARK.sub("", cell))
+
+
+def _undressing(cells: Sequence[str], column: Sequence[str], dialect: Dialect) -> str | None:
+    """One piece of advice for all these cells, if there is any that has not been followed."""
+    marks, text = dialect.strip + "".join(map(_marks, cells)), "\n".join(cells)
+    if not marks and re.search(r"(?m)[)-]$", text):
+        marks = "()" if ")" in text else "-"
+
+    def options(comma: bool, more: str = "") -> str:
+        strip = "".join(dict.fromkeys(marks + more))
+        new = ["--decimal-comma"] * (comma and not dialect.decimal_comma)
+        return " ".join(new + [f"--strip {quoted(strip)}"] * (set(strip) != set(dialect.strip)))
+
+    if _POINTS.search(text):
+        found = options(True, "."), "a number with points that group thousands"
+    elif "," not in text or dialect.decimal_comma:
+        found = options(False), "a number with a currency sign, a unit or another mark"
+    elif _DECIMAL_COMMA.search(text) and "," in dialect.strip:
+        return (
+            "a number with a decimal comma. Pass --decimal-comma, and take the comma from --strip"
+        )
+    elif _DECIMAL_COMMA.search(text):
+        found = options(True), "a number with a decimal comma"
+    elif _SURELY_THOUSANDS.search(text) or "," in dialect.strip or "." in "".join(column):
+        found = options(False, ","), "a number with commas that group thousands, or other marks"
+    else:
+        return (
+            f"a number with thousands (pass {options(False, ',')}) "
+            f"or with a decimal comma (pass {options(True)})"
+        )
+    return f"{found[1]}. Pass {found[0]}" if found[0] else None

@@ -1,0 +1,80 @@
+"""A run of a file's rows, whatever its format."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xpfit._backends import Array
+
+Record = list[str]
+
+
+class Block(NamedTuple):
+    cells: pa.Table  # text, but for the numeric columns of a Parquet file
+    rows: Array  # the number of each row, from 1
+    lengths: Array  # the cells that each has, less empty ones beyond the table's width
+    values: Array = None  # the chosen columns as floats
+    labels: Array = None  # the word by which each row may be a total, or None
+
+    def take(self, chosen: Array) -> "Block":
+        if chosen.all():
+            return self
+        arrays = (None if x is None else x[chosen] for x in self[1:])
+        return Block(self.cells.filter(chosen), *arrays)
+
+    def record(self, place: int) -> Record:
+        return [as_text(column[place].as_py()) for column in self.cells.itercolumns()]
+
+    def is_blank(self) -> Array:
+        blank = self.lengths <= self.cells.num_columns
+        for column in self.cells.itercolumns():
+            if not blank.any():
+                break
+            blank &= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() == 0
+        return blank
+
+
+class RowError(ValueError):
+    """Its message is to follow a row's number, which is counted within a piece of the file."""
+
+    def __init__(self, row: int, message: str) -> None:
+        self.row, self.message = row, message
+
+
+def whole_rows(cells: pa.Table, rows: Array = None) -> Block:
+    rows = np.arange(1, len(cells) + 1) if rows is None else rows
+    return Block(cells, rows, np.full(len(cells), cells.num_columns))
+
+
+def from_records(records: Sequence[Record], rows: Array, width: int) -> Block:
+    columns = zip(*((record + [""] * width)[:width] for record in records), strict=True)
+    cells = pa.table([pa.array(column, pa.string()) for column in columns], column_names(width))
+    lengths = [len(r) if any(r[width:]) else min(len(r), width) for r in records]
+    return Block(cells, rows, np.array(lengths))
+
+
+def joined(a: Block, b: Block) -> Block:
+    """The rows of both, in the order of the file."""
+    rows, lengths = np.r_[a.rows, b.rows], np.r_[a.lengths, b.lengths]
+    order = rows.argsort()
+    return Block(pa.concat_tables([a.cells, b.cells]).take(order), rows[order], lengths[order])
+
+
+def column_names(width: int) -> list[str]:
+    return [*map(str, range(width))]
+
+
+def to_records(cells: pa.Table) -> list[Record]:
+    """The rows of a table of text."""
+    chunks = [chunk for column in cells.itercolumns() for chunk in column.chunks]
+    flat = pc.utf8_trim_whitespace(
+        pa.chunked_array(chunks, pa.string()).combine_chunks()
+    ).to_pylist()
+    return [flat[row :: len(cells)] for row in range(len(cells))]
+
+
+def as_text(cell: object) -> str:
+    return "" if cell is None else str(cell).strip()

@@ -1,0 +1,164 @@
+"""Reads CSV and its relatives: Python decodes the text, and Arrow splits it a piece at a time."""
+
+import collections
+import gzip
+import itertools
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv
+
+from xpfit._cli import block
+from xpfit._cli.block import Block, Record, RowError
+from xpfit._cli.cells import is_figure
+from xpfit._cli.dialect import Dialect
+
+_LONGEST_ROW = 1 << 26  # characters
+_DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
+_QUOTED = r'"(?:[^"]|"")*"'
+_NO_QUOTES = "Mend it, or if quotes are plain text in this file, pass --no-quotes"
+
+
+def as_text(path: Path, dialect: Dialect) -> IO[str]:
+    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
+    return opener(path, "rt", encoding=dialect.encoding)
+
+
+class Syntax(NamedTuple):
+    delimiter: str
+    quotes: bool | None
+
+    def pieces(self, file: IO[str], size: int) -> Iterator[str | RowError]:
+        """Whole rows, about ``size`` characters at a time, and an error in place of a bad one."""
+        rest = ""
+        while len(rest) < _LONGEST_ROW and (more := file.read(max(size, len(rest)))):
+            if len(line := file.readline(_LONGEST_ROW)) == _LONGEST_ROW:
+                raise ValueError(f"a row is longer than the limit of {_LONGEST_ROW:,} characters")
+            text = f"{rest}{more}{line}".removeprefix("\ufeff")
+            text = self._squeezed(text if text.endswith("\n") else text + "\n")
+            rest = self._after_whole_rows(text)
+            if len(rest) < len(text):
+                yield text.removesuffix(rest)
+        if rest:
+            yield RowError(1, f"has a quote that is not closed where its cell ends. {_NO_QUOTES}")
+
+    def _squeezed(self, text: str) -> str:
+        """Arrow takes every space for a delimiter, and a quote after a space for text."""
+        if self.delimiter == " ":
+            return _replaced(_replaced(text, r"[ \t]+", " "), r"(?m)^ | $", "")
+        edge = rf"(^|[\n{re.escape(self.delimiter)}])"
+        if self.quotes is False or '"' not in text or ' "' not in text:
+            return text
+        return _replaced(text, rf"{edge} *({_QUOTED})", r"\1\2")
+
+    def _after_whole_rows(self, text: str) -> str:
+        """Arrow would let a quote stay open, or close in the middle of a cell."""
+        if self.quotes is False or '"' not in text:
+            return ""
+        mark, pad = re.escape(self.delimiter), "" if self.delimiter == " " else " *"
+        cell = rf'{pad}(?:{_QUOTED}{pad}|[^" \n{mark}][^\n{mark}]*)?'
+        return _replaced(text, rf"\A(?:{cell}(?:{mark}{cell})*\n)*", "")
+
+    def records(self, text: str, width: int = 1) -> list[Record]:
+        """For a few rows, of any lengths."""
+        cells, odd = self._split(text, width)
+        regular = iter(block.to_records(cells))
+        found = self._odd_records(odd)
+        return [found.get(row + 1) or next(regular) for row in range(len(cells) + len(odd))]
+
+    def block(self, text: str, width: int) -> Block:
+        cells, odd = self._split(text, width)
+        found = block.whole_rows(cells)
+        if odd:
+            records = self._odd_records(odd)
+            rows = np.array([*records])
+            regular = np.delete(np.arange(1, len(cells) + len(rows) + 1), rows - 1)
+            others = block.from_records([*records.values()], rows, width)
+            found = block.joined(block.whole_rows(cells, regular), others)
+        if self.quotes is None and '"' in text and text.count("\n") > len(found.rows):
+            self._refuse_swallowed_rows(found)
+        return found
+
+    def _split(self, text: str, width: int) -> tuple[pa.Table, list[csv.InvalidRow]]:
+        """The rows that have ``width`` cells, and the others."""
+        data, names, odd = text.encode(), block.column_names(width), []
+
+        def set_aside(row: csv.InvalidRow) -> str:
+            odd.append(row)
+            return "skip"
+
+        reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1)
+        quoting = self.quotes is not False and '"' in text
+        parsing = csv.ParseOptions(
+            delimiter=self.delimiter,
+            quote_char=quoting and '"',
+            newlines_in_values=quoting,
+            ignore_empty_lines=False,
+            invalid_row_handler=set_aside,
+        )
+        types = dict.fromkeys(names, pa.string())
+        converting = csv.ConvertOptions(column_types=types, check_utf8=False)
+        return csv.read_csv(pa.py_buffer(data), reading, parsing, converting), odd
+
+    def _odd_records(self, odd: list[csv.InvalidRow]) -> dict[int, Record]:
+        by_width, found = collections.defaultdict(list), dict[int, Record]()
+        for row in odd:
+            by_width[row.actual_columns].append(row)
+        for width, rows in by_width.items():
+            records = self.records("".join(row.text + "\n" for row in rows), width)
+            found.update(zip((row.number for row in rows), records, strict=True))
+        return found
+
+    def _refuse_swallowed_rows(self, found: Block) -> None:
+        """Two stray quotes make one cell of all between them, whose lines still look like rows."""
+        width = found.cells.num_columns
+        for j, column in enumerate(found.cells.itercolumns()):
+            broken = pc.match_substring(column, "\n")
+            rows, cells = found.rows[broken.to_numpy()], column.filter(broken).to_pylist()
+            for row, cell in zip(rows, cells, strict=True):
+                lines = [line.split(self.delimiter) for line in cell.split("\n") if line]
+                figures = sum(is_figure(part.strip()) for part in itertools.chain(*lines))
+                if lines and len(lines[0]) >= width - j and figures >= max(len(lines) - 1, 1):
+                    cause = f"has a quote that takes in {len(lines) - 1:,} more rows"
+                    raise RowError(row, f"{cause}. {_NO_QUOTES}; if they are one cell, --quotes")
+
+
+def _replaced(text: str, pattern: str, replacement: str) -> str:
+    """By RE2, whose time is linear in the text."""
+    return pc.replace_substring_regex(pa.array([text]), pattern, replacement)[0].as_py()
+
+
+def syntax_of(path: Path, dialect: Dialect) -> Syntax:
+    with as_text(path, dialect) as file:
+        start = file.read(1 << 20)
+    if "\0" in start:
+        raise UnicodeError
+    if dialect.delimiter is None:
+        return Syntax(_likely_delimiter(start, dialect), dialect.quotes)
+    delimiter = _DELIMITERS.get(dialect.delimiter, dialect.delimiter)
+    if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
+        raise ValueError("--delimiter must be one ASCII character, or tab, or space")
+    return Syntax(delimiter, dialect.quotes)
+
+
+def _likely_delimiter(start: str, dialect: Dialect) -> str:
+    """The one that gives rows of one length and, since commas may be decimal, the most figures."""
+    start = re.sub(r'"([^"\n]*)"', lambda cell: "0" if is_figure(cell[1]) else "a", start)
+    lines = [line for line in start.split("\n")[:400] if line.strip()]
+    if not lines or (dialect.decimal_comma and not re.search(r"[,;\t|]", lines[0])):
+        lines = [line.replace(",", ".") for line in lines]
+    lines = lines[len(lines) // 2 :]
+
+    def merit(delimiter: str) -> tuple[bool, float]:
+        rows = [line.split(delimiter) for line in lines if delimiter in line]
+        alike = max(collections.Counter(map(len, rows)).values(), default=0)
+        cells = [cell.strip() for row in rows for cell in row][:5000]
+        return 2 * alike > len(lines), sum(map(is_figure, cells)) / max(len(cells), len(lines), 1)
+
+    best = max(";\t|,", key=merit)
+    return best if any(merit(best)) or dialect.decimal_comma else ","

@@ -1,0 +1,106 @@
+"""What a number is, and how the options undress one."""
+
+import contextlib
+import re
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from xpfit._backends import Array
+from xpfit._cli.dialect import Dialect
+
+_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+_SIGNS = "+-−()"
+
+
+def parsed(text: pa.Array) -> Array:
+    """Each cell's value, or an infinity if it is no number."""
+    if (values := _all_plain(text)) is not None:
+        return values
+    return _floats(pc.if_else(pc.match_substring_regex(text, _NUMBER), text, "inf"))
+
+
+def of_words(words: Sequence[str]) -> Array:
+    return parsed(pa.array(words, pa.string()))
+
+
+def if_plain(columns: Sequence[pa.Array]) -> Array | None:
+    """A row of values for each column, if all their cells are bare numbers."""
+    cells = pa.chunked_array([chunk for x in columns for chunk in x.chunks], pa.string())
+    return None if (values := _all_plain(cells)) is None else values.reshape(len(columns), -1)
+
+
+def _all_plain(text: pa.Array) -> Array | None:
+    """A shortcut: what Arrow reads as finite is just what the pattern matches."""
+    with contextlib.suppress(pa.ArrowInvalid):
+        if np.isfinite(values := _floats(text)).all():
+            return values
+    return None
+
+
+def _floats(column: pa.Array) -> Array:
+    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+
+
+def read(column: pa.Array, dialect: Dialect, *, truths: bool) -> Array:
+    """A column's values, with NaN for a missing cell and an infinity for one that is no number."""
+    for word, digit in (("true", "1"), ("false", "0")) if truths else ():
+        column = pc.replace_substring_regex(column, rf"(?i)^\s*{word}\s*$", digit)
+    if pa.types.is_decimal(column.type):  # its own cast does not round to the nearest
+        values = _floats(column.cast(pa.string()))
+    elif not pa.types.is_string(column.type):
+        values = _floats(column)
+    elif dialect.strip or dialect.decimal_comma or (values := _all_plain(column)) is None:
+        text = pc.utf8_trim_whitespace(column)
+        absent = pc.is_in(text, pa.array(dialect.gaps()))
+        values = parsed(undressed(pc.if_else(absent, "0", text), dialect))
+        values = np.where(absent.to_numpy(zero_copy_only=False), np.nan, values)
+    if not dialect.missing:
+        return values
+    codes = of_words([word.replace(",", ".") for word in dialect.gaps()])  # such as -999
+    codes = codes[np.isfinite(codes) | ("inf" in dialect.missing and column.type != pa.string())]
+    return np.where(np.isin(values, codes), np.nan, values)
+
+
+def undressed(text: pa.Array, dialect: Dialect) -> pa.Array:
+    if not pc.all(pc.string_is_ascii(text)).as_py():
+        text = pc.replace_substring(text, "−", "-")
+    if dialect.strip:
+        text = _stripped(text, dialect.strip)
+    return pc.replace_substring(text, ",", ".") if dialect.decimal_comma else text
+
+
+def _stripped(text: pa.Array, strip: str) -> pa.Array:
+    """Without these characters, but with its sign, even as accountants write that."""
+    letters = "".join(filter(str.isalpha, strip))  # only at the ends, since an e is an exponent
+    bare_dash, marks = pc.equal(text, "-"), [c for c in strip if c not in letters + _SIGNS]
+    for mark in marks:
+        if mark in ",.":  # before fewer than three digits it is decimal, and spoils the cell
+            decimal = rf"{re.escape(mark)}[0-9]{{1,2}}([^0-9{mark}]|$)"
+            text = pc.replace_substring_regex(text, decimal, "?")
+        text = pc.replace_substring(text, mark, "")
+    if " " in marks:
+        text = pc.replace_substring_regex(text, r"\p{Zs}", "")
+    text = pc.utf8_trim_whitespace(pc.utf8_trim(text, letters + " "))
+    if not pc.any(pc.match_substring_regex(text, r"^[(+-][ A-Za-z]|[)-]$")).as_py():
+        return text
+    pad = rf"[\p{{Zs}}{letters}]*"
+    for pattern, plain in [
+        (rf"^\({pad}([0-9.,].*?){pad}\)$", r"-\1"),
+        (r"^([0-9.,]+) *-$", r"-\1"),
+        (rf"^([+-]){pad}", r"\1"),
+        (r"^-$", "0"),
+    ]:
+        text = pc.replace_substring_regex(text, pattern, plain)
+    return text if "-" in strip else pc.if_else(bare_dash, "-", text)
+
+
+def decimal_marks(column: pa.Array, values: Array, dialect: Dialect) -> set[str]:
+    """Those that were read as decimal in a column's numbers, where both can be."""
+    if not (dialect.decimal_comma and pa.types.is_string(column.type)):
+        return set()
+    numbers = column.filter(np.isfinite(values))
+    kept = (mark for mark in ",." if mark not in dialect.strip)
+    return {mark for mark in kept if pc.any(pc.match_substring(numbers, mark)).as_py()}

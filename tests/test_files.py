@@ -1,0 +1,386 @@
+"""How the command line reads files. Each test runs below and above every limit on length."""
+
+import gzip
+import json
+import re
+import shlex
+from decimal import Decimal
+from xml.etree import ElementTree
+
+import numpy as np
+import openpyxl
+import pandas as pd
+import pytest
+from command import BODY, CLEAN, FRAME, HEADER, assert_the_clean_fit, written
+from libraries import assert_close
+
+from xpfit._cli import stream, table
+
+LIMITS = {
+    "short": [],
+    "past the head": [
+        (table, "_HEAD_CELLS", 1),
+        (table, "_HEAD_ROWS", 30),
+        (table, "_PIECE", 4000),
+    ],
+    "in pieces": [(table, "_HEAD_CELLS", 1), (table, "_HEAD_ROWS", 30), (table, "_PIECE", 300)],
+}
+LIMITS["streamed"] = [
+    *LIMITS["in pieces"],
+    (stream, "_BATCH_CELLS", 1),
+    (stream, "_BATCH_ROWS", 25),
+]
+LINES = CLEAN.splitlines(keepends=True)
+
+
+@pytest.fixture(autouse=True, params=LIMITS)
+def _limits(request, monkeypatch):
+    for module, name, value in LIMITS[request.param]:
+        monkeypatch.setattr(module, name, value)
+
+
+@pytest.fixture
+def fit(cli):
+    def call(content, *options, name="data.csv", fails=False):
+        name = name if content is None else written(content, name)
+        return cli("fit", name, "--target", "y", "--json", *options, fails=fails)
+
+    return call
+
+
+def cases(names, table):
+    return pytest.mark.parametrize(names, table.values(), ids=table)
+
+
+def inserted(line, row=50):
+    """The clean file, with this as the given row."""
+    return "".join([*LINES[: row - 1], line + "\n", *LINES[row - 1 :]])
+
+
+def with_b(form, **options):
+    return FRAME.assign(b=FRAME.b.map(form)).to_csv(index=False, **options)
+
+
+def with_note(notes, **options):
+    return FRAME.assign(note=np.resize(notes, 60)).to_csv(index=False, **options)
+
+
+@pytest.mark.parametrize(
+    ("name", "first", "options"),
+    [
+        ("winequality-red.csv", None, []),
+        ("ex1data2.txt", None, []),
+        ("Advertising.csv", None, []),
+        ("penguins.csv", None, []),
+        ("ENB2012_data.xlsx", None, ["--drop", "X4,Y2"]),
+        ("auto-mpg.data", "--delimiter space", ["--delimiter", "space", "--missing", "?"]),
+        ("Consumo_cerveja.csv", "--decimal-comma", ["--decimal-comma"]),
+        ("income_gbk.csv", "--encoding", ["--encoding", "gbk", "--header-row", "4"]),
+    ],
+)
+def test_real_files(cli, reference, name, first, options):
+    expected = json.loads((reference / "files/expected.json").read_bytes())[name]
+    target = (
+        expected["target"]
+        if expected["has_header"]
+        else expected["columns"].index(expected["target"]) + 1
+    )
+    command = ["fit", reference / "files" / name, "--target", target, "--json"]
+    if first:
+        assert first in cli(*command, fails=True)
+    if first and len(options) > 2:
+        assert options[2] in cli(*command, *options[:2], fails=True)
+    found = cli(*command, *options)
+    values = {"intercept": found["intercept"]} | found["coef"]
+    if not expected["has_header"]:
+        values = dict(zip(expected["coefficients"], values.values(), strict=True))
+    assert values == pytest.approx(expected["coefficients"], rel=1e-9)
+    assert found["rows"] == expected["rows_used"]
+
+
+@cases(
+    "text",
+    {
+        "clean": CLEAN,
+        "a byte-order mark and CRLF": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        "mixed line ends": CLEAN.replace("5\n", "5\r\n").replace("7\n", "7\r"),
+        "no last line end": CLEAN.rstrip(),
+        "a last line of spaces": CLEAN + "   ",
+        "semicolons": CLEAN.replace(",", ";"),
+        "tabs": CLEAN.replace(",", "\t"),
+        "bars": CLEAN.replace(",", "|"),
+        "padding": CLEAN.replace(",", " , "),
+        "padded quotes": FRAME.to_csv(index=False, quoting=1).replace(",", " , "),
+        "sep=": "sep=;\n" + CLEAN.replace(",", ";"),
+        "a title": "Survey of 2026\n\n" + CLEAN,
+        "comments": '# Made by "us", in 2026\n#\n' + CLEAN,
+        "a sheet": "Survey,,,\nmade on,2026-01-01,,\n,,,\n" + CLEAN + ",,,\nSource: us,,,\n",
+        "footnotes": CLEAN + "\n" + "* as measured\n" * 25,
+        "empty rows": CLEAN.replace("\n", "\n\n,,,\n"),
+        "empty columns": CLEAN.replace("\n", ",,\n"),
+        "a delimiter after each row": HEADER + "\n" + BODY.replace("\n", ",\n"),
+        "a delimiter after some": CLEAN.replace("5\n", "5,\n"),
+        "ids": FRAME.assign(customer_id=range(100, 160)).to_csv(index=False),
+        "pandas' index": FRAME.to_csv(),
+        "R's row names": FRAME.to_csv().removeprefix(","),
+        "all quoted": FRAME.to_csv(index_label="id", quoting=1),
+        "keys and dates": FRAME.assign(key=[f"k{i}" for i in range(60)], day="2026-01-02")[
+            ["key", "day", *FRAME]
+        ].to_csv(index=False),
+        "cells of several lines": with_note([f'{i} High St,\n"Ely", Cambs' for i in range(60)]),
+        "inches": with_note([f"pipe {i}in" for i in range(60)]).replace("in\n", '"\n'),
+        "a long line": with_note(["x" * 140_000, *(f"n{i}" for i in range(59))]),
+    },
+)
+def test_files_as_people_save_them(fit, text):
+    assert_the_clean_fit(fit(text))
+
+
+def test_a_file_without_a_header(cli):
+    assert_the_clean_fit(cli("fit", written(BODY), "--target", "4", "--json"))
+
+
+@cases(
+    ("text", "left_out", "reason"),
+    {
+        "a total": (CLEAN + "Total,,1,2\n", 1, "totals"),
+        "two, and a note": (CLEAN + "1,Sum,1,2\n\n1,Average,1,2\nSource: us\n", 2, "totals"),
+        "far above the end": (CLEAN + "1,Total,1,2\n" + ",,,\n" * 300, 1, "totals"),
+        "gaps": (CLEAN + "1,Hull,NA,2\n1,,1,2\n", 2, "1 in 'town', 1 in 'b'"),
+    },
+)
+def test_every_row_is_accounted_for(fit, text, left_out, reason):
+    found = fit(text)
+    assert_the_clean_fit(found, left_out)
+    assert reason in " ".join(found["notes"])
+
+
+@pytest.mark.parametrize("words", ["Poor Good Average", "sum max mean", "Total Partial", "Average"])
+def test_words_that_other_rows_share_are_no_totals(fit, words):
+    assert_the_clean_fit(fit(with_note(words.split()), "--drop", "note"))
+
+
+def accounting(x):
+    return " $-   " if x == 0 else f" ${x:,.2f} " if x > 0 else f"$({-x:,.2f})"
+
+
+AMOUNTS = np.resize([1618.5, -4533.75, 0, 20, -20, 1234567.25], 60)
+
+
+def amounts(form, sep=","):
+    return pd.DataFrame({"x": [*map(form, AMOUNTS)], "y": 2 * AMOUNTS}).to_csv(index=False, sep=sep)
+
+
+def european(text):
+    return text.translate(str.maketrans(",.", ".,"))
+
+
+def following_the_advice(fit, content, choices):
+    """Pass what each message says, as a user would. ``choices`` picks among its offers."""
+    options = []
+    for choice in choices:
+        message = fit(content, *options, fails=True)
+        option = r"--[a-z-]+(?: (?:'[^']*'|\d+|left|right|keep|drop(?= )|space))?"
+        offers = re.findall(rf"{option}(?: {option})?", message)
+        options += shlex.split(offers[choice])
+    return fit(content, *options)
+
+
+SUBTOTAL = "{0[a]:.4f},Total,{0[b]:.4f},{0[y]:.4f}".format(FRAME[:48].sum())
+
+
+@cases(
+    ("content", "choices", "left_out"),
+    {
+        "decimal commas": (CLEAN.replace(",", ";").replace(".", ","), [0], 0),
+        "aligned": (CLEAN.replace(",", "   "), [0], 0),
+        "a mark for a gap": (inserted("?,Ely,1,2"), [0], 1),
+        "two marks": (inserted("?,Ely,1,2") + "1,Ely,-,2\n", [0, 0], 2),
+        "an infinity": (inserted("1,Ely,inf,2"), [0], 1),
+        "dollars": (with_b("${}".format), [0], 0),
+        "a unit": (with_b("{} kg".format), [0], 0),
+        "percent": (with_b("{} %".format), [0], 0),
+        "two headers": (f"{HEADER}\nm,,kg,s\n{BODY}", [0], 0),
+        "a name too few": (HEADER + "\n" + BODY.replace("\n", ",7\n"), [0], 0),
+        "a first name too many": (f"#,{CLEAN}", [1], 0),
+        "a subtotal": (inserted("1,Subtotal,2,3"), [0], 1),
+        "a total of the rows above": (inserted(SUBTOTAL), [0], 1),
+        "a stray quote": (
+            with_note(range(60)).replace(",45\n", ',"45\n').replace("note", ""),
+            [0],
+            0,
+        ),
+        "two stray quotes": (
+            FRAME.set_axis([f"k{i}" for i in range(60)])
+            .to_csv(sep="\t")
+            .replace("k5\t", '"k5\t')
+            .replace("k55\t", 'k55"\t'),
+            [0],
+            0,
+        ),
+    },
+)
+def test_the_advice_leads_to_the_fit(fit, content, choices, left_out):
+    assert_the_clean_fit(following_the_advice(fit, content, choices), left_out)
+
+
+@cases(
+    ("content", "choices"),
+    {
+        "accounting": (amounts(accounting), [0]),
+        "thousands": (amounts("{:,.2f}".format), [0]),
+        "brackets": (amounts(lambda x: f"({-x})" if x < 0 else x), [0]),
+        "a sign at the end": (amounts(lambda x: f"{-x}-" if x < 0 else x), [0]),
+        "a sign before the currency": (amounts(lambda x: f"{'−' * int(x < 0)}£{abs(x):,}"), [0]),
+        "euros": (european(amounts("{:,.2f} €".format, ";")), [0]),
+        "spaces": (european(amounts("{:,.2f}".format, ";").replace(",", "\u202f")), [0]),
+        "apostrophes": (amounts(lambda x: f"{x:,}".replace(",", "’")), [0]),
+        "a dash for zero": (amounts(lambda x: x or "-"), [1]),
+    },
+)
+def test_the_advice_keeps_every_amount_and_its_sign(fit, content, choices):
+    found = following_the_advice(fit, content, choices)
+    assert (found["rows"], found["r2"]) == (60, pytest.approx(1, abs=1e-14))
+    assert_close([found["intercept"], found["coef"]["x"]], [0, 2], atol=1e-8)
+
+
+def test_stripping_brackets_keeps_their_sign(fit):
+    found = fit(amounts(accounting), "--strip", "$(),-")
+    assert_close([found["intercept"], found["coef"]["x"]], [0, 2], atol=1e-8)
+
+
+def test_another_encoding(fit):
+    assert "--encoding cp1252, gbk or utf-16" in fit(CLEAN.encode("utf-16"), fails=True)
+    assert_the_clean_fit(fit(None, "--encoding", "utf-16"))
+
+
+def test_categories_named_na(fit):
+    notes = pd.DataFrame({"pool": ["NA", "Ex"] * 30, "fence": ["Gd", "NA"] * 30})
+    text = pd.concat([FRAME, notes], axis=1).to_csv(index=False)
+    assert re.search("--missing ''.*--drop", fit(text, fails=True))
+    assert fit(text, "--missing", "")["rows"] == 60
+    assert_the_clean_fit(fit(text, "--drop", "pool,fence"))
+
+
+def test_the_world_banks_export(cli):
+    rows = "".join(f'"Land {i}","L{i}","","{i}","{2 * i}",\n' for i in range(1, 61))
+    preamble = '\ufeff"Data Source","Indicators",\n\n"Last Updated Date","2026-07-01",\n\n'
+    name = written(preamble + '"Country Name","Country Code","2018","2019","2020",\n' + rows)
+    assert "--header-row 5" in cli("fit", name, "--target", "2020", fails=True)
+    found = cli("fit", name, "--target", "2020", "--header-row", "5", "--json")
+    assert (found["rows"], found["coef"]) == (60, {"2019": pytest.approx(2)})
+
+
+def repeating(first):
+    return "year,x,y\n" + "".join(f"{first(i)},{i % 7},{2 * (i % 7)},9\n" for i in range(60))
+
+
+@cases(
+    ("content", "options", "cause"),
+    {
+        "empty": ("", [], "empty"),
+        "empty, with decimal commas": ("", ["--decimal-comma"], "empty"),
+        "a header alone": (HEADER, [], "no rows"),
+        "a short row": (inserted("1,Ely,2"), [], "row 50 has 3 cells"),
+        "a long row": (inserted("1,Ely,2,3,4"), [], "row 50 has 5 cells"),
+        "cut short": (CLEAN + "1.5,Ely", [], "row 62 has 2 cells"),
+        "a word": (inserted("1,Ely,two,3"), [], "'two' in row 50"),
+        "an underscore": (inserted("1,Ely,1_5,3"), [], "'1_5' in row 50"),
+        "hexadecimal": (inserted("1,Ely,0x10,3"), [], "'0x10' in row 50"),
+        "too large": (inserted("1,Ely,1e999,3"), [], "not finite"),
+        "full-width digits": (inserted("1,Ely,１２,3"), [], "other digits than 0 to 9"),
+        "many spaces": (inserted(f"1,Ely,1{' ' * 60_000}x,3"), [], "60,002 characters"),
+        "two units": (with_b(lambda b: f"{b} {'kg' if b > 2 else 'lb'}"), [], "one unit"),
+        "a decimal comma to strip": (inserted('1,Ely,"1,5",3'), ["--strip", ","], "decimal comma"),
+        "both marks": (inserted('1,Ely,"1,5",3'), ["--decimal-comma"], "both points and commas"),
+        "an open quote": (inserted('1,"Ely,2,3'), [], "row 50 has a quote"),
+        "a quote within a number": (inserted('1,Ely,"1"5,3'), [], "row 50 has a quote"),
+        "a bad byte": (CLEAN.encode() + b"1,\xff,2,3\n", [], "--encoding"),
+        "near twins": (CLEAN + "1,ELY,2,3\n", [], "'ELY' and 'Ely'"),
+        "years that repeat": (repeating(lambda i: 1958 + i // 12), [], "header ('year', 'x', 'y')"),
+        "years that do not": (repeating(lambda i: 1958 + i), [], "--align-header left"),
+        "names that repeat late": (repeating(lambda i: f"k{i % 55}"), [], "--align-header left"),
+        "a column named intercept": (CLEAN.replace("a,", "intercept,"), [], "--drop intercept"),
+    },
+)
+def test_what_is_refused(fit, content, options, cause):
+    assert cause in fit(content, *options, fails=True)
+
+
+def test_a_damaged_gzip(fit):
+    whole = gzip.compress(CLEAN.encode(), compresslevel=0)
+    altered = whole.replace(LINES[40].encode(), LINES[40].replace(".", "0", 1).encode())
+    for damaged in (altered, whole.replace(b"Rye,", b"Rye;"), whole[:-9], whole[:-300]):
+        assert "cannot read" in fit(damaged, name="data.csv.gz", fails=True)
+
+
+def test_a_name_that_looks_like_a_pattern(fit):
+    assert_the_clean_fit(fit(CLEAN, name="a\\[1].csv"))
+
+
+def test_a_control_character_in_a_picture(fit):
+    fit("x\x01,y\n1,2\n2,4\n3,7\n", "--plot", "p.svg")
+    assert ElementTree.parse("p.svg").getroot().tag.endswith("svg")
+
+
+def test_parquet_keeps_its_names_and_types(fit):
+    frame = FRAME.assign(Y=FRAME.a, a=[Decimal(str(a)) for a in FRAME.a], tags=[[1]] * 60)
+    frame[["Y", *FRAME, "tags"]].astype({"town": "category"}).to_parquet("data.parquet")
+    assert_the_clean_fit(fit(None, "--drop", "Y,tags", name="data.parquet"))
+
+
+def test_a_hidden_sheet_is_passed_over(fit):
+    with pd.ExcelWriter("data.xlsx") as book:
+        FRAME.assign(y=FRAME.a).to_excel(book, sheet_name="old", index=False)
+        FRAME.to_excel(book, sheet_name="new", index=False)
+    book = openpyxl.load_workbook("data.xlsx")
+    book["old"].sheet_state = "hidden"
+    book.save("data.xlsx")
+    assert_the_clean_fit(fit(None, name="data.xlsx"))
+    assert fit(None, "--sheet", "old", name="data.xlsx")["coef"]["a"] == pytest.approx(1)
+
+
+def test_a_column_that_begins_with_gaps(fit):
+    assert_the_clean_fit(fit(HEADER + "\n" + "1,Ely,,2\n" * 40 + BODY), 40)
+
+
+def test_predictions_keep_the_order_of_the_rows(cli, fit):
+    fit("x,y\n1,2\n2,4\n", "--save", "model")
+    rows = "".join(f"Total,{i}{',' * (i % 3 == 0)}\n" for i in range(200))
+    predicted = cli("predict", "model", written("name,x\n" + rows)).split()[1:]
+    assert_close([*map(float, predicted)], 2.0 * np.arange(200), atol=1e-12)
+
+
+def test_other_formats(cli):
+    FRAME.set_index(pd.Index(FRAME.index * 3 % 61, name="key")).to_parquet("it's [1].parquet")
+    FRAME.to_excel("data.xlsx", startrow=2, startcol=1)
+    for name in (
+        "it's [1].parquet",
+        "data.xlsx",
+        written(gzip.compress(CLEAN.encode()), "data.csv.gz"),
+    ):
+        assert_the_clean_fit(cli("fit", name, "--target", "y", "--json"))
+    for name in ("broken.parquet", "broken.xlsx", "broken.csv.gz"):
+        assert cli("fit", written(CLEAN, name), "--target", "y", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "options"),
+    [
+        ("x,y\n1,2\n2,4\n-999.0,1\n3,6\n", ["--missing", "-999"]),
+        ("x,y\n1e3,2e3 sec\n2e3,4e3 sec\n", ["--strip", "sec"]),
+        ("x,y\n0,False\n0.5,True\n", []),
+        ("n,k,x,y\n,a,1,2\n,b,2,4\n,c,3,6\n,Total (all),6,1\n", []),
+        ("name,2019,2020\na,1,2\nb,2,4\nc,3,6\n", ["--header-row", "1"]),
+    ],
+)
+def test_files_whose_slope_is_two(cli, text, options):
+    assert [
+        *cli("fit", written(text), "--target", "-1", "--json", *options)["coef"].values()
+    ] == pytest.approx([2])
+
+
+def test_a_workbooks_true_numbers_ignore_the_options(cli):
+    pd.DataFrame({"x": [1.5, 2.25, "1.000,5"], "y": [3, 4.5, 2001]}).to_excel("data.xlsx")
+    found = cli("fit", "data.xlsx", "--target", "y", "--decimal-comma", "--strip", ".", "--json")
+    assert found["coef"] == pytest.approx({"x": 2})
