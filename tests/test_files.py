@@ -111,6 +111,11 @@ def test_real_files(cli, reference, name, first, options):
         "bars": CLEAN.replace(",", "|"),
         "padding": CLEAN.replace(",", " , "),
         "padded quotes": FRAME.to_csv(index=False, quoting=1).replace(",", " , "),
+        "a comma and a tab": CLEAN.replace(",", ",\t"),
+        "a quote in the title": '"Big" survey\n' + CLEAN,
+        "a comma in a footnote": CLEAN + "Note: rounded, provisional\n",
+        "a delimiter after most": HEADER + "\n" + BODY.replace("\n", ",\n").replace("5,\n", "5\n"),
+        "nicknames": with_note([f"Doe, {i}" for i in range(60)]).replace('"Doe, 9"', '"Bud" Doe'),
         "sep=": "sep=;\n" + CLEAN.replace(",", ";"),
         "a title": "Survey of 2026\n\n" + CLEAN,
         "comments": '# Made by "us", in 2026\n#\n' + CLEAN,
@@ -146,6 +151,13 @@ def test_a_file_without_a_header(cli):
         "a total": (CLEAN + "Total,,1,2\n", 1, "totals"),
         "two, and a note": (CLEAN + "1,Sum,1,2\n\n1,Average,1,2\nSource: us\n", 2, "totals"),
         "far above the end": (CLEAN + "1,Total,1,2\n" + ",,,\n" * 300, 1, "totals"),
+        "pandas' margin": (CLEAN + "1,All,1,2\n", 1, "totals"),
+        "times without readings": (
+            FRAME.assign(at="2026-01-02 10:00")[["at", *FRAME]].to_csv(index=False)
+            + "2026-01-03 11:00,,,,\n" * 20,
+            20,
+            "missing",
+        ),
         "gaps": (CLEAN + "1,Hull,NA,2\n1,,1,2\n", 2, "1 in 'town', 1 in 'b'"),
     },
 )
@@ -203,6 +215,8 @@ SUBTOTAL = "{0[a]:.4f},Total,{0[b]:.4f},{0[y]:.4f}".format(FRAME[:48].sum())
         "two headers": (f"{HEADER}\nm,,kg,s\n{BODY}", [0], 0),
         "a name too few": (HEADER + "\n" + BODY.replace("\n", ",7\n"), [0], 0),
         "a first name too many": (f"#,{CLEAN}", [1], 0),
+        "a total at the top": (inserted("1,Total,2,3", 2), [0], 1),
+        "gaps alone in the first row": (inserted("?,?,?,?", 2), [0], 1),
         "a subtotal": (inserted("1,Subtotal,2,3"), [0], 1),
         "a total of the rows above": (inserted(SUBTOTAL), [0], 1),
         "a stray quote": (
@@ -229,6 +243,7 @@ def test_the_advice_leads_to_the_fit(fit, content, choices, left_out):
     {
         "accounting": (amounts(accounting), [0]),
         "thousands": (amounts("{:,.2f}".format), [0]),
+        "an en dash": (amounts(lambda x: f"${x}".replace("-", "–")), [0]),
         "brackets": (amounts(lambda x: f"({-x})" if x < 0 else x), [0]),
         "a sign at the end": (amounts(lambda x: f"{-x}-" if x < 0 else x), [0]),
         "a sign before the currency": (amounts(lambda x: f"{'−' * int(x < 0)}£{abs(x):,}"), [0]),
@@ -290,6 +305,17 @@ def repeating(first):
         "too large": (inserted("1,Ely,1e999,3"), [], "not finite"),
         "full-width digits": (inserted("1,Ely,１２,3"), [], "other digits than 0 to 9"),
         "many spaces": (inserted(f"1,Ely,1{' ' * 60_000}x,3"), [], "60,002 characters"),
+        "a unit in some cells": (inserted("1,Ely,1.8k,3"), [], "other cells have no 'k'"),
+        "a total by another name": (
+            CLEAN + "{0[a]},County,{0[b]},{0[y]}\n".format(FRAME.sum()),
+            [],
+            "row 62 adds up",
+        ),
+        "a last column that fills late": (
+            repeating(lambda i: i + 5).replace(",9\n", ",\n", 55),
+            [],
+            "--align-header",
+        ),
         "two units": (with_b(lambda b: f"{b} {'kg' if b > 2 else 'lb'}"), [], "one unit"),
         "a decimal comma to strip": (inserted('1,Ely,"1,5",3'), ["--strip", ","], "decimal comma"),
         "both marks": (inserted('1,Ely,"1,5",3'), ["--decimal-comma"], "both points and commas"),
@@ -384,3 +410,26 @@ def test_a_workbooks_true_numbers_ignore_the_options(cli):
     pd.DataFrame({"x": [1.5, 2.25, "1.000,5"], "y": [3, 4.5, 2001]}).to_excel("data.xlsx")
     found = cli("fit", "data.xlsx", "--target", "y", "--decimal-comma", "--strip", ".", "--json")
     assert found["coef"] == pytest.approx({"x": 2})
+
+
+def test_a_code_for_a_gap_in_float32(fit):
+    pd.DataFrame({"x": [1, 2, -999.9], "y": [2, 4, 1]}, dtype="float32").to_parquet("data.parquet")
+    assert fit(None, "--missing", "-999.9", name="data.parquet")["coef"] == {"x": pytest.approx(2)}
+
+
+def test_stripping_points_spares_a_workbooks_true_numbers(fit):
+    pd.DataFrame({"x": ["1.000", "2.000"], "y": [0.125, -0.625]}).to_excel("data.xlsx", index=False)
+    assert fit(None, "--strip", ".", name="data.xlsx")["coef"] == {"x": pytest.approx(-0.00075)}
+
+
+def test_incomplete_rows_without_a_header_keep_their_predictions(cli):
+    cli("fit", written("a,1,3\nb,2,5\na,3,7\nb,5,11\n"), "--target", "3", "--save", "model")
+    for text, gaps in (("a,\nb,2\na,3\n", [1, 0, 0]), ("a,1\nb,\na,\nb,\n", [0, 1, 1, 1])):
+        assert [x == '""' for x in cli("predict", "model", written(text)).split()[1:]] == gaps
+
+
+def test_a_model_remembers_how_its_file_was_read(cli, fit):
+    fit("x,y\n1.000,2.000\n2.000,4.000\n-9,1\n", "--strip", ".", "--missing", "-9", "--save", "m")
+    assert "--strip '.'" in cli("predict", "m", "data.csv", fails=True)
+    assert cli("predict", "m", "data.csv", "--strip", ".").split()[1:] == ["2000.0", "4000.0", '""']
+    assert cli("predict", "m", "data.csv", "--strip", "").split()[1:] == ["2.0", "4.0", '""']

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from xpfit._cli.cells import LONGEST, MEASURE, is_figure
 from xpfit._cli.dialect import Dialect, quoted
 
-_NOT_A_MARK = re.compile(r"[\d.,+\-−()]|(?<=\d)[eE](?=[+-]?\d)|(?<!\d)\s|\s(?!\d)")
+_NOT_A_MARK = re.compile(r"[\d.,+\-−–()]|(?<=\d)[eE](?=[+-]?\d)|(?<!\d)\s|\s(?!\d)")
 _POINTS = re.compile(r"\.\d{3}[.,]")  # that group thousands
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d)|\d\d,)|(?<![\d,])(0|\d{4,}),")
 _SURELY_THOUSANDS = re.compile(r",\d{3}[,.]|[$£¥₹₩].*,")
@@ -25,10 +25,19 @@ def cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dial
         return f"which is no number. {as_gap}; if it is zero, --strip {quoted(dialect.strip + '-')}"
     if not _is_dressed(cell):
         return f"which is no number. {as_gap}"
-    units = {re.sub(r"[\s'’<>~*]", "", _marks(each)) for each in column if _is_dressed(each)}
+    units = {
+        re.sub(r"[\s'’<>~*]", "", _marks(each))
+        for each in column
+        if _is_dressed(each) and each != "0"
+    }
     if len(mixed := sorted(units - {""})) > 1:
         return f"and the column mixes {mixed[0]!r} with {mixed[1]!r}. Write it in one unit"
     options = _undressing([cell, *filter(_is_dressed, others)], column, dialect)
+    if options and "" in units and mixed and re.search(r"[^\W\d]|%", mixed[0]):
+        return (
+            f"but other cells have no {mixed[0]!r}. If it changes their size or sign, "
+            f"write them alike. If not, it is {options}"
+        )
     return options or f"which is no number. {as_gap}"
 
 

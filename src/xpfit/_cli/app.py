@@ -39,7 +39,7 @@ Totals = Annotated[str | None, _reading("keep or drop all the rows that are labe
 HeaderRow = Annotated[int | None, _reading("The row with the names, from 1; 0 if there is none.")]
 Sheet = Annotated[str | None, _reading("A workbook's sheet; by default the first visible one.")]
 DecimalComma = Annotated[bool, _reading("Read 1,5 as 1.5.", "--decimal-comma")]
-Strip = Annotated[str, _reading("Characters to drop from numbers, such as '$,'.")]
+Strip = Annotated[str | None, _reading("Characters to drop from numbers, such as '$,'.")]
 Missing = Annotated[list[str] | None, _reading("A word that marks a gap, such as '?'. Repeatable.")]
 
 
@@ -85,7 +85,7 @@ def fit(
     align_header: AlignHeader = None,
     sheet: Sheet = None,
     decimal_comma: DecimalComma = False,
-    strip: Strip = "",
+    strip: Strip = None,
     missing: Missing = None,
     totals: Totals = None,
 ) -> None:
@@ -112,7 +112,7 @@ def fit(
         if picture:
             fitting.draw(outcome, recipe, picture)
         if model:
-            storage.save(outcome.summary.fit, model, recipe.to_json())
+            storage.save(outcome.summary.fit, model, recipe.to_json() | predicting.habits(dialect))
     notes = table.notes + _worth_noting(caught)
     if as_json:
         print(json.dumps(fitting.as_json(outcome, notes), indent=2))
@@ -129,7 +129,7 @@ def _dialect(context: typer.Context) -> Dialect:
     for name, choices in (("align_header", ("left", "right")), ("totals", ("keep", "drop"))):
         if given.get(name) not in (None, *choices):
             raise ValueError(f"--{name.replace('_', '-')} must be {' or '.join(choices)}")
-    given["missing"] = tuple(given["missing"] or ())
+    given["missing"], given["strip"] = tuple(given["missing"] or ()), given["strip"] or ""
     return Dialect(**given)
 
 
@@ -184,7 +184,7 @@ def predict(
     align_header: AlignHeader = None,
     sheet: Sheet = None,
     decimal_comma: DecimalComma = False,
-    strip: Strip = "",
+    strip: Strip = None,
     missing: Missing = None,
 ) -> None:
     """Write a saved model's prediction for each row of a file, as CSV."""
@@ -197,8 +197,8 @@ def predict(
             out = stack.enter_context(
                 stack.enter_context(replacing(output)).open("w", encoding="utf-8")
             )
-        table = stack.enter_context(opened(file, dialect))
-        gaps = predicting.predict_table(*loaded, table, out)
+        table = stack.enter_context(opened(file, predicting.as_when_fitted(dialect, loaded[1])))
+        gaps = predicting.predict_table(*loaded, table, out, strip is None)
     for note in table.notes + [f"{gaps:,} rows have missing cells, and so no prediction."] * bool(
         gaps
     ):

@@ -5,15 +5,16 @@ import re
 from collections.abc import Iterable
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+LIKE_GAPS = ("?", "-", "--", ".", "..", "...")
 LONGEST = 80  # no longer cell is tried as a figure, which keeps the patterns quick
 
 CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF)"
 # A number however it is dressed: with separators, a currency, a percent sign, brackets.
 _FIGURE = re.compile(
-    rf"[(+\-−<>~]?\s*+{CURRENCY}?\s*+[(+\-−]?[.,]?\d[\d.,'’\s]*+([eE][+-]?\d+)?"
+    rf"[(+\-−–<>~]?\s*+{CURRENCY}?\s*+[(+\-−–]?[.,]?\d[\d.,'’\s]*+([eE][+-]?\d+)?"
     rf"\s*+([%°*\-]|{CURRENCY})?\)?|[+-]?[Ii]nf|{CURRENCY}\s*+-|-\s*+{CURRENCY}"
 )
-MEASURE = re.compile(r"[+-]?\d[\d.,]*+ ?°?[^\W\d_]{1,4}")  # a number with its unit
+MEASURE = re.compile(r"[+-]?\d[\d.,]*+ ?°?[^\W\d_]{1,4}(/[a-zA-Z]{1,3})?")  # a number with its unit
 DATE = re.compile(
     r"(\d{4}[-/]\d\d?([-/]\d\d?)?|\d\d?[-/]\d\d?[-/]\d{2,4}"
     r"|\d\d?\.\d\d?\.\d{2,4}|\d{4}\.\d\d\.\d\d"

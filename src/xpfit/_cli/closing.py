@@ -1,5 +1,6 @@
 """Tells the data from the totals and footnotes below it."""
 
+import collections
 import re
 from collections.abc import Iterable, Iterator
 
@@ -11,8 +12,8 @@ from xpfit._cli.block import Block
 from xpfit._cli.cells import is_figure
 from xpfit._cli.table import Table
 
-_TOTAL = r"(?i)^\s*((grand |sub[ -]?)?totals?|sum|mean|average):?( \(.*\))?\s*$"
-_PROSE = re.compile(r"^[*†#©]|:|(\S+ ){3}")
+_TOTAL = r"(?i)^\s*((grand |sub[ -]?)?totals?|sum|mean|average|all|overall):?( \(.*\))?\s*$"
+_PROSE = re.compile(r"^[*†#©]|^\D*:|(\S+ ){6}")
 
 
 def labels(table: Table, block: Block, plain: set[int]) -> Array:
@@ -40,23 +41,28 @@ class Closing:
     def __init__(self, table: Table) -> None:
         self.table, self.totals = table, 0
         self._first_rows: dict[str, int] = {}  # of each label
+        self._counts: collections.Counter[str] = collections.Counter()
         self._sums: Array = 0.0  # of the data so far
 
     def data(self, blocks: Iterable[Block]) -> Iterator[Block]:
         held: list[Block] = []
+        last = None
         for block in map(self._labelled, blocks):
             stop = len(block.rows)
             while stop and (self._is_total(block, stop - 1) or self._is_footnote(block, stop - 1)):
                 stop -= 1
             above = np.arange(len(block.rows)) < stop
             if stop:
-                yield from map(self._without_subtotals, [*held, block.take(above)])
+                last = block.take(above)
+                yield from map(self._without_subtotals, [*held, last])
                 held = []
             if not above.all():
                 held.append(block.take(~above))
         for block in held:
             for place, row in enumerate(block.rows):
                 self._leave_out(block, place, row)
+        if last is not None and self.table.dialect.fitting and not self.table.dialect.totals:
+            self._check_the_rest(last)
 
     def _labelled(self, block: Block) -> Block:
         if block.labels is None:
@@ -67,6 +73,7 @@ class Closing:
             return block.take(~labelled)
         firsts = dict(zip(block.labels[labelled][::-1], block.rows[labelled][::-1], strict=True))
         self._first_rows = firsts | self._first_rows
+        self._counts.update(block.labels[labelled].tolist())
         return block
 
     def _is_total(self, block: Block, place: int) -> bool:
@@ -74,14 +81,16 @@ class Closing:
         return bool(self._first_rows.get(label) == block.rows[place])
 
     def _is_footnote(self, block: Block, place: int) -> bool:
-        """Words in the first cell alone. Among names, only prose is no row with missing cells."""
-        layout, (first, *others) = self.table.layout, block.record(place)
-        if self.table.typed is not None or any(others) or is_figure(first):
+        """Words alone. In a column of names, only prose is not a row with missing cells."""
+        layout, dialect = self.table.layout, self.table.dialect
+        filled = {j: cell for j, cell in enumerate(block.record(place)) if cell}
+        if self.table.typed is not None or any(map(is_figure, filled.values())):
             return False
-        if layout.width == 1 or block.lengths[place] != layout.width:
-            return bool(block.lengths[place] < layout.width or not first)
-        words = 0 not in layout.text and first not in self.table.dialect.gaps()
-        return self.table.dialect.fitting and (words or bool(_PROSE.search(first)))
+        if not filled or block.lengths[place] != layout.width:
+            return True
+        (j, cell), *others = filled.items()
+        misplaced = j not in layout.text and cell not in dialect.gaps() and layout.width > 1
+        return dialect.fitting and not others and (misplaced or bool(_PROSE.search(cell)))
 
     def _without_subtotals(self, block: Block) -> Block:
         """Refuse a label's first row if it calls itself a subtotal, or adds up the rows above."""
@@ -89,19 +98,42 @@ class Closing:
         for label, row in self._first_rows.items():
             for place in np.flatnonzero(block.rows == row):
                 sums = self._sums + np.nansum(values[:place], axis=0)
-                agree = np.isclose(values[place], sums, rtol=1e-3, atol=0) & (sums != 0)
-                if re.match("(?i)sub|grand", label) or 2 * agree.sum() >= max(len(agree), 1):
-                    raise ValueError(
-                        f"row {row} ({label!r}) seems to be a total among the data. Pass "
-                        "--totals drop to leave out all rows with such labels, or --totals keep"
-                    )
+                if re.match("(?i)sub|grand", label) or _share_alike(values[place], sums) >= 0.5:
+                    raise _among_the_data(row, label)
         sums = values.sum(axis=0)
         self._sums = self._sums + (np.nansum(values, axis=0) if np.isnan(sums).any() else sums)
         return block
 
+    def _check_the_rest(self, last: Block) -> None:
+        """What only the end shows: a lone total further up, or a last row that adds up the rest."""
+        for label, row in self._first_rows.items():
+            if "total" in label.lower() and row <= last.rows[-1]:
+                if self._counts[label] == 1:
+                    raise _among_the_data(row, label)
+                self.table.note(f"Rows labelled {label!r} are data, unless you pass --totals drop.")
+        row, values = last.rows[-1], last.values[-1]
+        labelled = self.table.layout.text and row > self.table.layout.start + 4
+        if labelled and _share_alike(2 * values, self._sums) > 0.5:
+            raise ValueError(
+                f"row {row} adds up the rows above it. If it is a total, remove it or label it "
+                "Total; if it is data, pass --totals keep"
+            )
+
     def _leave_out(self, block: Block, place: int, row: int) -> None:
-        first, *others = block.record(place)
-        if self._is_total(block, place) and any(others):
+        filled = [cell for cell in block.record(place) if cell]
+        if self._is_total(block, place) and len(filled) > 1:
             self.totals += 1
-        elif first:
-            self.table.note(f"Row {row} ({first[:30]!r}) is below the data.")
+        elif filled:
+            self.table.note(f"Row {row} ({filled[0][:30]!r}) is below the data.")
+
+
+def _share_alike(values: Array, sums: Array) -> float:
+    alike = np.isclose(values, sums, rtol=1e-3, atol=0) & (sums != 0) & np.isfinite(sums)
+    return float(alike.sum()) / max(len(alike), 1)
+
+
+def _among_the_data(row: int, label: str) -> ValueError:
+    return ValueError(
+        f"row {row} ({label!r}) seems to be a total among the data. Pass --totals drop to leave "
+        "out all rows with such labels, or --totals keep"
+    )

@@ -24,7 +24,7 @@ def place(table: Table, wanted: str) -> int:
     """The column that has this name or, counting from 1, this position."""
     names = table.names
     for same in (str, str.casefold):
-        found = [j for j, name in enumerate(names) if same(name) == same(wanted.strip())]
+        found = [j for j, name in enumerate(names) if same(name.strip()) == same(wanted.strip())]
         if len(found) > 1:
             raise ValueError(f"several columns are named {wanted!r}; give the position of one")
         if found:

@@ -61,7 +61,9 @@ class Syntax(NamedTuple):
         if self.quotes is False or '"' not in text:
             return ""
         mark, pad = re.escape(self.delimiter), "" if self.delimiter == " " else " *"
-        cell = rf'{pad}(?:{_QUOTED}{pad}|[^" \n{mark}][^\n{mark}]*)?'
+        plain = rf'[^" \n{mark}][^\n{mark}]*'
+        nickname = rf'"[^"\n{mark}]*" +{plain}' if pad else plain  # as in "Bud" Smith
+        cell = rf"{pad}(?:{_QUOTED}{pad}|{plain}|{nickname})?"
         return _replaced(text, rf"\A(?:{cell}(?:{mark}{cell})*\n)*", "")
 
     def records(self, text: str, width: int = 1) -> list[Record]:
@@ -121,9 +123,10 @@ class Syntax(NamedTuple):
             broken = pc.match_substring(column, "\n")
             rows, cells = found.rows[broken.to_numpy()], column.filter(broken).to_pylist()
             for row, cell in zip(rows, cells, strict=True):
-                lines = [line.split(self.delimiter) for line in cell.split("\n") if line]
+                lines = [line.split(self.delimiter) for line in cell.split("\n")]
                 figures = sum(is_figure(part.strip()) for part in itertools.chain(*lines))
-                if lines and len(lines[0]) >= width - j and figures >= max(len(lines) - 1, 1):
+                whole = len(lines[0]) >= width - j and len(lines[-1]) > j
+                if whole and figures >= sum(len(line) > 1 for line in lines[1:]) and figures:
                     cause = f"has a quote that takes in {len(lines) - 1:,} more rows"
                     raise RowError(row, f"{cause}. {_NO_QUOTES}; if they are one cell, --quotes")
 
@@ -137,7 +140,7 @@ def syntax_of(path: Path, dialect: Dialect) -> Syntax:
     with as_text(path, dialect) as file:
         start = file.read(1 << 20)
     if "\0" in start:
-        raise UnicodeError
+        raise ValueError(f"{path} holds NUL characters. If it is text, try --encoding utf-16")
     if dialect.delimiter is None:
         return Syntax(_likely_delimiter(start, dialect), dialect.quotes)
     delimiter = _DELIMITERS.get(dialect.delimiter, dialect.delimiter)
@@ -149,9 +152,15 @@ def syntax_of(path: Path, dialect: Dialect) -> Syntax:
 def _likely_delimiter(start: str, dialect: Dialect) -> str:
     """The one that gives rows of one length and, since commas may be decimal, the most figures."""
     start = re.sub(r'"([^"\n]*)"', lambda cell: "0" if is_figure(cell[1]) else "a", start)
-    lines = [line for line in start.split("\n")[:400] if line.strip()]
-    if not lines or (dialect.decimal_comma and not re.search(r"[,;\t|]", lines[0])):
-        lines = [line.replace(",", ".") for line in lines]
+    lines = [line for line in start.replace(",\t", ",").split("\n")[:400] if line.strip()]
+    in_numbers = dialect.decimal_comma or "," in dialect.strip
+    if (
+        in_numbers
+        and lines
+        and not any(re.search(r"[;\t|]|,(?!\d)|\D,", x) for x in lines)
+        and "," not in lines[0]
+    ):
+        lines = [line.replace(",", ".") for line in lines]  # as in a single column
     lines = lines[len(lines) // 2 :]
 
     def merit(delimiter: str) -> tuple[bool, float]:
@@ -161,4 +170,4 @@ def _likely_delimiter(start: str, dialect: Dialect) -> str:
         return 2 * alike > len(lines), sum(map(is_figure, cells)) / max(len(cells), len(lines), 1)
 
     best = max(";\t|,", key=merit)
-    return best if any(merit(best)) or dialect.decimal_comma else ","
+    return best if any(merit(best)) or in_numbers else ","

@@ -2,11 +2,12 @@
 
 import collections
 import itertools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from xpfit._cli.block import Record
-from xpfit._cli.cells import DATE, MISSING, YEAR, is_figure
+from xpfit._cli.cells import DATE, LIKE_GAPS, MISSING, YEAR, is_figure
 from xpfit._cli.dialect import Dialect
 from xpfit._errors import listed
 
@@ -22,6 +23,7 @@ class Layout(NamedTuple):
     width: int
     text: list[int]  # the columns that are not mostly figures
     row_names: bool = False  # whether the header is assumed to lack a name for them
+    spare_last: bool = False  # whether it is assumed to lack one for an empty last column
     more_header: Sequence[int] = ()  # rows below the header that are taken as part of it
 
 
@@ -31,7 +33,6 @@ class _Body(NamedTuple):
     width: int
     numeric: list[int]
     missing: set[str]
-    ends_empty: bool  # each row has a delimiter after its last cell
 
     def tally(self, record: Record) -> tuple[int, int]:
         """The figures, and the words, that a record has in the numeric columns."""
@@ -61,30 +62,33 @@ def find(records: Sequence[Record], dialect: Dialect) -> Layout:
         raise ValueError("the file is empty")
     if not 0 <= (dialect.header_row or 0) <= len(records):
         raise ValueError(f"--header-row must be from 0 to {len(records)}")
-    body = _body(_lower_half([records[place] for place in filled]), dialect)
+    body = _body([records[place] for place in filled], dialect)
     text = sorted(set(range(body.width)) - set(body.numeric))
     below = (place for place in filled if place >= (dialect.header_row or 0))
     above = list(itertools.takewhile(lambda place: not body.is_data(records[place]), below))
     titles = list(itertools.takewhile(lambda place: body.is_title(records[place]), above))
     headers = [place for place in above if body.is_header(records[place])]
     if dialect.header_row == 0:
-        headers = []
+        headers = titles = []
     elif dialect.header_row:  # further rows of a header are passed over
         headers = [dialect.header_row - 1, *itertools.takewhile(headers.__contains__, above)]
     elif not body.numeric:  # words alone: nothing can tell a header from data
-        headers = above[len(titles) :][:1]
+        headers = [i for i in above[len(titles) :][:1] if not any(map(is_figure, records[i]))]
     elif len(headers) > 1:
         shown = [f"row {i + 1} ({', '.join(filter(None, records[i]))[:40]})" for i in headers[-2:]]
+        best = max(headers[-2:], key=lambda i: sum(map(bool, records[i])) - ("#" in records[i][0]))
         raise ValueError(
             f"the header has several rows: {' and '.join(shown)}. "
-            f"Pick one with --header-row {headers[-2] + 1}"
+            f"Pick one with --header-row {best + 1}"
         )
+    # With no header beneath it, a lone word in a column of words is a row with missing cells.
+    titles = [i for i in titles if len(records[i]) != body.width or 0 in body.numeric]
     start = max(headers or titles, default=-1) + 1
     data = [place for place in filled if place >= start]
     rows = [records[place] for place in data]
     if headers:
-        header, row_names = _aligned(records[headers[0]], rows, body, dialect)
-        return Layout(header, start, body.width, text, row_names, [i + 1 for i in headers[1:]])
+        found = Layout(records[headers[0]], start, body.width, text)
+        return _aligned(found, rows, dialect)._replace(more_header=[i + 1 for i in headers[1:]])
     if dialect.header_row is None and _may_be_header(rows):
         row = data[0] + 1
         raise ValueError(
@@ -111,36 +115,43 @@ def _lower_half(records: list[Record]) -> list[Record]:
     return records[len(records) // 2 :][:200]
 
 
-def _body(records: Sequence[Record], dialect: Dialect) -> _Body:
+def _body(every: list[Record], dialect: Dialect) -> _Body:
+    records = _lower_half(every)
     lengths = collections.Counter(map(len, records))
     width = max(lengths, key=lambda length: (lengths[length], length))
-    numeric = [j for j in range(width) if _mostly_figures([r[j] for r in records if j < len(r)])]
+    numeric = [j for j in range(width) if _mostly_figures(_at(records, j) or _at(every[1:], j))]
     spaced = sum(sum(map(is_figure, record[0].split())) > 1 for record in records)
     if width <= 2 and len(numeric) < 2 and 2 * spaced > len(records) and not dialect.delimiter:
         raise ValueError("the columns seem to be aligned with spaces. Pass --delimiter space")
-    return _Body(width, numeric, set(dialect.gaps()), not any(r[-1] for r in records))
+    return _Body(width, numeric, {*dialect.gaps(), *LIKE_GAPS})
+
+
+def _at(records: Sequence[Record], j: int) -> list[str]:
+    return [record[j] for record in records if j < len(record) and record[j] not in MISSING]
 
 
 def _mostly_figures(cells: Sequence[str]) -> bool:
-    present = [cell for cell in cells if cell not in MISSING]
-    return bool(present) and 2 * sum(map(is_figure, present)) >= len(present)
+    return bool(cells) and 2 * sum(map(is_figure, cells)) >= len(cells)
 
 
-def _aligned(
-    header: Record, rows: Sequence[Record], body: _Body, dialect: Dialect
-) -> tuple[Record, bool]:
-    """A name for each column, and whether the first is taken for row names, as R writes them."""
-    blanks, lacking = [""] * body.width, body.width - len(header)
-    if dialect.align_header == "right":
-        return (blanks + header)[-body.width :], False
-    agrees = not any(header[body.width :]) and (lacking <= 0 or body.ends_empty)
-    if agrees or dialect.align_header == "left":
-        return (header + blanks)[: body.width], False
-    if lacking == 1 and body.width > 2 and _are_row_names([row[0] for row in rows]):
-        return ["", *header], True
+def _aligned(found: Layout, rows: Sequence[Record], dialect: Dialect) -> Layout:
+    """With a name for each column. R writes none above its row names."""
+    header, width = found.header or [], found.width
+    blanks, lacking = [""] * width, width - len(header)
+    left = found._replace(header=(header + blanks)[:width])
+    right = found._replace(header=(blanks + header)[-width:])
+    if dialect.align_header:
+        return left if dialect.align_header == "left" else right
+    if lacking <= 0 and not any(header[width:]):
+        return left
+    if lacking > 0 and not any(any(row[width - 1 :]) for row in rows):
+        return left._replace(spare_last=True)
+    names_them = re.fullmatch(r"(?i)id|index|row|no\.?|name", header[0] if header else "")
+    if lacking == 1 and width > 2 and not names_them and _are_row_names([row[0] for row in rows]):
+        return right._replace(row_names=True)
     raise ValueError(
         f"the header ({listed(header, 6)}) has {len(header)} names, but the rows have "
-        f"{body.width} cells. {ALIGN}"
+        f"{width} cells. {ALIGN}"
         + "; if the commas are decimal, --decimal-comma"
         * (len(header) == lacking == 1)
     )

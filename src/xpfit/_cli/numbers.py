@@ -12,7 +12,7 @@ from xpfit._backends import Array
 from xpfit._cli.dialect import Dialect
 
 _NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
-_SIGNS = "+-−()"
+_SIGNS = "+-−–()"
 
 
 def parsed(text: pa.Array) -> Array:
@@ -61,12 +61,13 @@ def read(column: pa.Array, dialect: Dialect, *, truths: bool) -> Array:
         return values
     codes = of_words([word.replace(",", ".") for word in dialect.gaps()])  # such as -999
     codes = codes[np.isfinite(codes) | ("inf" in dialect.missing and column.type != pa.string())]
+    codes = codes.astype(np.float32) if column.type == pa.float32() else codes
     return np.where(np.isin(values, codes), np.nan, values)
 
 
 def undressed(text: pa.Array, dialect: Dialect) -> pa.Array:
     if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring(text, "−", "-")
+        text = pc.replace_substring_regex(text, "[−–]", "-")
     if dialect.strip:
         text = _stripped(text, dialect.strip)
     return pc.replace_substring(text, ",", ".") if dialect.decimal_comma else text

@@ -1,24 +1,37 @@
 """``xpfit predict``: a saved model's predictions for the rows of a table."""
 
+import re
 from typing import Any, TextIO
 
 import numpy as np
 
 from xpfit._cli import stream
+from xpfit._cli.dialect import Dialect
 from xpfit._cli.recipe import Column, Recipe
 from xpfit._cli.table import Table
 from xpfit._errors import listed
 from xpfit._solvers.fit import Fit
 
 
-def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO) -> int:
+def habits(dialect: Dialect) -> dict[str, Any]:
+    """What a model keeps of how its file was read: the options whose lack would pass unnoticed."""
+    return {"missing": dialect.missing, "thousands_points": "." in dialect.strip}
+
+
+def as_when_fitted(dialect: Dialect, saved: Any) -> Dialect:
+    return dialect._replace(missing=dialect.missing or tuple((saved or {}).get("missing", ())))
+
+
+def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO, strip_unsaid: bool) -> int:
     """Write a line for each row, and return how many have no prediction for want of a cell."""
     several = fit.labels.several_targets
     if fit.coef.ndim > 1 + several:
         raise ValueError("the model holds a stack of fits; the command line takes a single one")
     recipe = Recipe.from_json(saved) if saved else _plain_recipe(fit)
-    stream.sample(table)
-    batches = stream.batches(stream.Pass(table, _located(recipe, table)).rows(), len(fit.coef))
+    sample, columns = stream.sample(table), _located(recipe, table)
+    if strip_unsaid and saved and saved.get("thousands_points"):
+        _refuse_points([cell for c in columns if c.levels is None for cell in sample[c.place]])
+    batches = stream.batches(stream.Pass(table, columns).rows(), len(fit.coef))
     targets = range(1, fit.coef.shape[1] + 1) if several else None
     heading, gaps = ",".join(f"prediction{j}" for j in targets or [""]) + "\n", 0
     for values in batches:
@@ -29,6 +42,15 @@ def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO) -> int:
         out.write(heading + lines.replace("nan", '""'))  # readers would skip a blank line
         heading = ""
     return gaps
+
+
+def _refuse_points(cells: list[str]) -> None:
+    pointed = [cell for cell in cells if "." in cell]
+    if pointed and all(re.search(r"\.\d{3}(?!\d)", cell) for cell in pointed):
+        raise ValueError(
+            f"points grouped thousands in the model's file. If they do in {pointed[0]!r} too, "
+            "pass --strip '.'; if they are decimal, --strip ''"
+        )
 
 
 def _plain_recipe(fit: Fit) -> Recipe:

@@ -35,11 +35,8 @@ class Pass:
         self.table, self.columns = table, columns
         self.left_out = 0
         self._is_text = np.array([column.levels is not None for column in columns], bool)
-        dialect = table.dialect
-        # Until a block fails to, all numeric columns are read in one call.
-        self._plain = table.typed is None and not (
-            dialect.strip or dialect.decimal_comma or dialect.missing
-        )
+        dressed = table.dialect.strip or table.dialect.decimal_comma or table.dialect.missing
+        self._plain = table.typed is None and not dressed  # so far, one call reads all the numbers
         self._marks: dict[int, set[str]] = {column.place: set() for column in columns}
 
     def rows(self) -> Iterator[Block]:
@@ -58,15 +55,17 @@ class Pass:
         if names and pc.count_distinct(pa.chunked_array(names)).as_py() < done:
             raise ValueError(f"the header lacks a name, and the first column repeats. {ALIGN}")
         self.left_out += end.totals
+        self._report(end.totals)
+
+    def _report(self, totals: int) -> None:
+        table, strip = self.table, quoted(self.table.dialect.strip + ".")
         for row in table.layout.more_header:
             table.note(f"Row {row} is taken as more of the header.")
-        if end.totals:
+        if totals:
             kept = "" if table.dialect.totals else "; --totals keep would fit them"
-            table.note(f"{end.totals:,} rows that are labelled as totals are left out{kept}.")
+            table.note(f"{totals:,} rows that are labelled as totals are left out{kept}.")
         for column in (c for c in self.columns if "." in self._marks[c.place]):
-            cure = (
-                f"If the points group thousands, pass --strip {quoted(table.dialect.strip + '.')}"
-            )
+            cure = f"If the points group thousands, pass --strip {strip}"
             if "," in self._marks[column.place]:
                 raise ValueError(f"column {column.name!r} has both points and commas. {cure}")
             table.note(f"Column {column.name!r} is read with decimal points. {cure}")
@@ -132,8 +131,13 @@ class Pass:
         return values
 
     def _check(self, block: Block) -> None:
-        dialect, width = self.table.dialect, self.table.layout.width
-        for place in np.flatnonzero(block.lengths != width)[:1]:
+        dialect, layout, width = self.table.dialect, self.table.layout, self.table.layout.width
+        least = width - layout.spare_last
+        if layout.spare_last and any(
+            map(as_text, pc.unique(block.cells.column(least)).to_pylist())
+        ):
+            raise ValueError(f"the header lacks a name, and the last column is not empty. {ALIGN}")
+        for place in np.flatnonzero((block.lengths < least) | (block.lengths > width))[:1]:
             row, length = block.rows[place], block.lengths[place]
             raise ValueError(f"row {row} has {length} cells, but the others have {width}")
         if (bad := np.isinf(block.values)).any():
@@ -152,11 +156,8 @@ class Pass:
             as_text(block.cells.column(self.columns[j].place)[i].as_py())
             for i, j in np.argwhere(bad & ~self._is_text)[:5000]
         ]
-        same = [
-            *map(
-                as_text, block.cells.column(column.place)[max(place - 2500, 0) :][:5000].to_pylist()
-            )
-        ]
+        nearby = block.cells.column(column.place).slice(max(place - 2500, 0), 5000)
+        same = [as_text(each) for each in nearby.to_pylist()]
         cause = advice.cause(cell, same, others, table.dialect)
         if "--missing" in cause and table.dialect.fitting and column is not self.columns[-1]:
             cause += f"; if the column holds categories, --categorical {quoted(column.name)}"
@@ -182,11 +183,8 @@ def sample(table: Table) -> list[list[str]]:
 
 def batches(blocks: Iterable[Block], width: int) -> Iterator[Array]:
     """The values, in runs that suit a fit of ``width`` columns. A short file gives a single one."""
-    size, rest, first = (
-        max(_BATCH_CELLS // width, _BATCH_ROWS),
-        (block.values for block in blocks),
-        [],
-    )
+    size = max(_BATCH_CELLS // width, _BATCH_ROWS)
+    first, rest = [], (block.values for block in blocks)
     for values in rest:
         first.append(values)
         if sum(map(len, first)) > size:

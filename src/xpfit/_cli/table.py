@@ -6,6 +6,7 @@ import json
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from decimal import Decimal
 from pathlib import Path
 
 import numpy as np
@@ -61,7 +62,7 @@ def opened(path: Path, dialect: Dialect) -> Iterator[Table]:
         with _checked(path, dialect):
             yield read(path, dialect)
     except UnicodeError:
-        advice = "Name its encoding, as in --encoding cp1252, gbk or utf-16"
+        advice = "Name its encoding, as in --encoding cp1252, gbk or utf-16, or unpack it"
         raise ValueError(f"{path} is not {dialect.encoding} text. {advice}") from None
     except BrokenPipeError:
         raise
@@ -113,7 +114,11 @@ def _workbook(path: Path, dialect: Dialect) -> Table:
         """True numbers are spelt as the options say that those in text cells are."""
         if not isinstance(cell, float):
             return block.as_text(cell)
-        return repr(cell).removesuffix(".0").replace(".", "," if dialect.decimal_comma else ".")
+        spelt = repr(cell).removesuffix(".0").replace(".", "," if dialect.decimal_comma else ".")
+        if "." in spelt and "." in dialect.strip:  # 0.625 as 625e-3
+            sign, digits, exponent = Decimal(spelt).as_tuple()
+            return f"{'-' * sign}{''.join(map(str, digits))}e{exponent}"
+        return spelt
 
     try:
         book = CalamineWorkbook.from_path(path)
