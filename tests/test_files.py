@@ -198,7 +198,7 @@ def following_the_advice(fit, content, choices):
     return fit(content, *options)
 
 
-SUBTOTAL = "{0[a]:.4f},Total,{0[b]:.4f},{0[y]:.4f}".format(FRAME[:48].sum())
+SUMMED = "{0[a]:.4f},{1},{0[b]:.4f},{0[y]:.4f}"
 
 
 @cases(
@@ -217,8 +217,25 @@ SUBTOTAL = "{0[a]:.4f},Total,{0[b]:.4f},{0[y]:.4f}".format(FRAME[:48].sum())
         "a first name too many": (f"#,{CLEAN}", [1], 0),
         "a total at the top": (inserted("1,Total,2,3", 2), [0], 1),
         "gaps alone in the first row": (inserted("?,?,?,?", 2), [0], 1),
+        "a mean of the rows above": (
+            inserted(SUMMED.format(FRAME[:48].mean(numeric_only=True), "Mean")),
+            [0],
+            1,
+        ),
+        "totals above their rows": (
+            HEADER
+            + "\n"
+            + "".join(
+                SUMMED.format(FRAME[i : i + 30].sum(), "Total")
+                + "\n"
+                + "".join(LINES[i + 1 : i + 31])
+                for i in (0, 30)
+            ),
+            [0],
+            2,
+        ),
         "a subtotal": (inserted("1,Subtotal,2,3"), [0], 1),
-        "a total of the rows above": (inserted(SUBTOTAL), [0], 1),
+        "a total of the rows above": (inserted(SUMMED.format(FRAME[:48].sum(), "Total")), [0], 1),
         "a stray quote": (
             with_note(range(60)).replace(",45\n", ',"45\n').replace("note", ""),
             [0],
@@ -307,7 +324,7 @@ def repeating(first):
         "many spaces": (inserted(f"1,Ely,1{' ' * 60_000}x,3"), [], "60,002 characters"),
         "a unit in some cells": (inserted("1,Ely,1.8k,3"), [], "other cells have no 'k'"),
         "a total by another name": (
-            CLEAN + "{0[a]},County,{0[b]},{0[y]}\n".format(FRAME.sum()),
+            CLEAN + SUMMED.format(FRAME.sum(), "County"),
             [],
             "row 62 adds up",
         ),

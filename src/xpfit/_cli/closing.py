@@ -12,7 +12,7 @@ from xpfit._cli.block import Block
 from xpfit._cli.cells import is_figure
 from xpfit._cli.table import Table
 
-_TOTAL = r"(?i)^\s*((grand |sub[ -]?)?totals?|sum|mean|average|all|overall):?( \(.*\))?\s*$"
+_TOTAL = r"(?i)^\s*((grand |sub[ -]?)?totals?|sum|mean|median|average|all|overall):?( \(.*\))?\s*$"
 _PROSE = re.compile(r"^[*†#©]|^\D*:|(\S+ ){6}")
 
 
@@ -42,7 +42,8 @@ class Closing:
         self.table, self.totals = table, 0
         self._first_rows: dict[str, int] = {}  # of each label
         self._counts: collections.Counter[str] = collections.Counter()
-        self._sums: Array = 0.0  # of the data so far
+        self._rows, self._sums = 0, 0.0  # of the data so far
+        self._labelled_sums = 0.0
 
     def data(self, blocks: Iterable[Block]) -> Iterator[Block]:
         held: list[Block] = []
@@ -93,27 +94,36 @@ class Closing:
         return dialect.fitting and not others and (misplaced or bool(_PROSE.search(cell)))
 
     def _without_subtotals(self, block: Block) -> Block:
-        """Refuse a label's first row if it calls itself a subtotal, or adds up the rows above."""
+        """Refuse a label's first row if it calls itself a subtotal, or sums up the rows above."""
         values = block.values
         for label, row in self._first_rows.items():
             for place in np.flatnonzero(block.rows == row):
                 sums = self._sums + np.nansum(values[:place], axis=0)
-                if re.match("(?i)sub|grand", label) or _share_alike(values[place], sums) >= 0.5:
+                rows = self._rows + place
+                is_mean = rows > 4 and _share_alike(rows * values[place], sums) > 0.5
+                is_sum = _share_alike(values[place], sums) >= 0.5
+                if is_sum or is_mean or re.match("(?i)sub|grand", label):
                     raise _among_the_data(row, label)
+        if block.labels is not None:
+            self._labelled_sums += np.nansum(values[block.labels != ""], axis=0)
+        self._rows += len(values)
         sums = values.sum(axis=0)
         self._sums = self._sums + (np.nansum(values, axis=0) if np.isnan(sums).any() else sums)
         return block
 
     def _check_the_rest(self, last: Block) -> None:
-        """What only the end shows: a lone total further up, or a last row that adds up the rest."""
+        """What only the end shows: totals above their rows, or a last row that adds up the rest."""
         for label, row in self._first_rows.items():
             if "total" in label.lower() and row <= last.rows[-1]:
-                if self._counts[label] == 1:
+                count, share = (
+                    self._counts[label],
+                    _share_alike(2 * self._labelled_sums, self._sums),
+                )
+                if count == 1 or (3 * count <= self._rows and share >= 0.5):
                     raise _among_the_data(row, label)
                 self.table.note(f"Rows labelled {label!r} are data, unless you pass --totals drop.")
         row, values = last.rows[-1], last.values[-1]
-        labelled = self.table.layout.text and row > self.table.layout.start + 4
-        if labelled and _share_alike(2 * values, self._sums) > 0.5:
+        if self.table.layout.text and self._rows > 4 and _share_alike(2 * values, self._sums) > 0.5:
             raise ValueError(
                 f"row {row} adds up the rows above it. If it is a total, remove it or label it "
                 "Total; if it is data, pass --totals keep"
