@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import pyarrow.compute as pc
 
-from xpfit._cli import categories, cells, stream
+from xpfit._cli import categories, cells, numbers, stream
 from xpfit._cli.dialect import quoted
 from xpfit._cli.recipe import Column, Recipe
 from xpfit._cli.table import Table
@@ -97,6 +97,8 @@ def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) ->
     counts_rows = len(distinct) == len(present) and all(map(str.isdigit, distinct))
     if not asked and (name == "" or (name and counts_rows and _INDEX.fullmatch(name))):
         return "row labels" if j == 0 or name else "values under no name"
+    if numbers.are_plain(distinct):
+        return "numbers"
     undressing = dict.fromkeys(map(ord, table.dialect.strip.replace("-", "")))
     figures = {cell for cell in distinct if cells.is_figure(cell.translate(undressing).strip())}
     mostly = 2 * len(figures) >= len(distinct) or 2 * sum(x in figures for x in present) > len(

@@ -26,6 +26,10 @@ def of_words(words: Sequence[str]) -> Array:
     return parsed(pa.array(words, pa.string()))
 
 
+def are_plain(words: Sequence[str]) -> bool:
+    return _all_plain(pa.array(words, pa.string())) is not None
+
+
 def if_plain(columns: Sequence[pa.Array]) -> Array | None:
     """A row of values for each column, if all their cells are bare numbers."""
     cells = pa.chunked_array([chunk for x in columns for chunk in x.chunks], pa.string())
