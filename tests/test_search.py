@@ -33,6 +33,7 @@ FOUND = [
     31804,
     33044,
     35705,
+    82182,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]

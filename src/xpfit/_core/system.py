@@ -76,7 +76,12 @@ def from_whitened(
     second_root = first.factor.R @ root
     left = spectral_norm(be, second.R, None) * spectral_norm(be, second_root, None)
     error = ROUNDING * eps(be) * (system.condition * grading + left**2)
-    return system._replace(error=system.error + error)
+    # A poor first factor leaves much of y unexplained, so the rest is again a difference.
+    shares = be.squares(second.qy) / (system.y_norm**2 + tiny(be))
+    unexplained = xp.max(shares, axis=-1, keepdims=True)
+    rounding = ROUNDING * eps(be)
+    cancellation = xp.where(unexplained > rounding, rounding * unexplained, 0.0)
+    return system._replace(error=system.error + error, cancellation=cancellation)
 
 
 def _cholesky(be: Backend, found: Moments, gram: Array, dead: Array) -> tuple[Factor, Array]:
