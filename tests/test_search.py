@@ -34,6 +34,14 @@ FOUND = [
     33044,
     35705,
     82182,
+    105459,
+    108279,
+    112459,
+    118619,
+    119019,
+    122559,
+    133379,
+    137059,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]

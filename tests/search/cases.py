@@ -26,6 +26,8 @@ def draw(seed, double=True):
     X = X + np.round(offset * rng.uniform(-1, 1, n))
     scaled = rng.random() < 0.3
     scales = 2.0 ** rng.integers(-20, 20, n) if scaled else np.ones(n)
+    if seed % 20 == 19 and n > 2:
+        X, scales = _with_giants(rng, X, scales, digits, exactly=spectrum == "dependent")
     X = (X * scales).astype(dtype)
     weights = _weights(rng, weighting, m, dtype)
     intercept = bool(rng.random() < 0.75)
@@ -63,6 +65,21 @@ def _columns(rng, spectrum, m, n, digits):
         values[:-1] = 1
     left, right = (np.linalg.qr(rng.standard_normal((size, rank)))[0] for size in (m, n))
     return (left * values * np.sqrt(m)) @ right.T
+
+
+def _with_giants(rng, X, scales, digits, exactly):
+    """The first few columns dwarf the others, and depend on one another exactly or nearly."""
+    m, n = X.shape
+    count = int(rng.integers(2, min(n, 7)))
+    rank = int(rng.integers(1, count))
+    left, right = rng.standard_normal((m, rank)), rng.standard_normal((rank, count))
+    gap = rng.choice([0, 10 ** -rng.uniform(0, digits)])
+    giants = left @ right + gap * rng.standard_normal((m, count))
+    if exactly:
+        giants = np.round(8 * left) @ np.round(4 * right)
+    size = 2.0 ** rng.integers(0, 3 * digits)
+    scales = np.where(np.arange(n) < count, size, scales)
+    return np.column_stack([giants + rng.choice([0, 0, 64]), X[:, count:]]), scales
 
 
 def _weights(rng, weighting, m, dtype):

@@ -43,12 +43,13 @@ def check(lib, case, intercept, coef, loss, status, limit=None, streamed=False):
     assert_same_square(2 * loss, 2 * cost, rounding, "twice the loss is")
     if status == Status.NOT_CONVERGED:
         return
-    best = case.cost(*case.lapack)
+    unconverged = (limit or 0) * np.sqrt(case.cost(0, 0 * coef))
     # Large coefficients round more. That excuses them only where they are the right ones.
     most = rounding if case.rank is not None else min(rounding, 100 * case.rounding(*case.lapack))
-    slack = max(most, case.rounding(*case.lapack))
-    slack += (limit or 0) * np.sqrt(case.cost(0, 0 * coef))
-    assert np.sqrt(cost) <= np.sqrt(1.25 * best) + slack, f"J is {cost:.3e}; LAPACK's {best:.3e}"
+    peers = [(case.lapack, most), (case.damped, rounding)] if case.ridge else [(case.lapack, most)]
+    for peer, excused in peers:
+        best, slack = case.cost(*peer), max(excused, case.rounding(*peer)) + unconverged
+        assert np.sqrt(cost) <= np.sqrt(1.25 * best) + slack, f"J is {cost:.3e}, not {best:.3e}"
     if case.rank is not None:
         deficient = case.rank < case.X.shape[1]
         assert status == (Status.RANK_DEFICIENT if deficient else Status.OK), f"status {status}"
@@ -60,7 +61,7 @@ def check(lib, case, intercept, coef, loss, status, limit=None, streamed=False):
             limit += 1 / case.clearances[case.rank - 1]  # the part that moves no prediction
         error = case.error(coef)
         message = f"error {error:.1e} over {limit:.0e}, condition {case.condition:.0e}"
-        if error > limit and case.has_few_rows and (unrefined or case.is_blurred):
+        if error > limit and case.has_few_rows and (unrefined or case.promised_only_a_qr):
             limit = 10 * case.effect_of_rounding
         assert error <= limit or case.least_norm_fits_noise, message
 

@@ -67,13 +67,20 @@ class Case:
         return np.count_nonzero(self.w) < self.X.shape[1]
 
     @cached_property
+    def pseudoinverse(self):
+        """Of wide rows: in each row, the coefficients for a weighted y that is a unit vector."""
+        units = np.eye(len(self.X))[self.w > 0] / np.sqrt(self.w[self.w > 0])[:, None]
+        return np.array([exact(self.X, y, self.weights, **self.options)[1] for y in units])
+
+    @property
     def least_norm_fits_noise(self):
         """Whether, for some y, the noise of wide columns matters as much to the fit as they do."""
-        if not self.has_few_rows:
-            return False
-        units = np.eye(len(self.X))[self.w > 0] / np.sqrt(self.w[self.w > 0])[:, None]
-        coefs = [exact(self.X, y, self.weights, **self.options)[1] for y in units]
-        return np.linalg.norm(coefs * self.noise) > 0.5
+        return self.has_few_rows and np.linalg.norm(self.pseudoinverse * self.noise) > 0.5
+
+    @property
+    def stretch(self):
+        """By how much the standardised solution of least norm can exceed the standardised y."""
+        return np.linalg.norm(self.pseudoinverse * self.norms, 2)
 
     @cached_property
     def rank(self):
@@ -128,6 +135,12 @@ class Case:
         return 10 * self.eps * self.condition * (1 + self.condition * residual / size)
 
     @property
+    def promised_only_a_qr(self):
+        """Of wide rows, which are beyond the first two lines of the manual's table."""
+        stretched = self.stretch > (1e8 if self.eps == EPS else 1e3)
+        return stretched or not self.double or self.is_blurred
+
+    @property
     def is_blurred(self):
         """Whether rounding settles the least norm of rows that are fewer than the columns."""
         (m, n), held = self.X.shape, self.ridge >= 4 * self.noise.max() ** 2
@@ -161,6 +174,17 @@ class Case:
         target = np.r_[self.y * roots[:, 0], np.zeros(n)]
         theta = np.linalg.lstsq(A, target, self.eps * max(m, n))[0].astype(self.X.dtype)
         return theta[0] * self.intercept, theta[1:]
+
+    @cached_property
+    def damped(self):
+        """The same by a QR with each column's noise as a further ridge, which no scaling upsets."""
+        n = self.X.shape[1]
+        noise = np.where(self.noise > 0, self.noise, 1)
+        rows = np.vstack([self.centred / np.r_[noise, 1], np.eye(n, n + 1)])
+        R = np.linalg.qr(rows, "r")
+        coef = scipy.linalg.solve_triangular(R[:n, :n], R[:n, n]) / noise
+        intercept = np.average(self.y - self.X.astype(LONG) @ coef, weights=self.w)
+        return float(intercept) * self.intercept, coef
 
     def rounding(self, intercept, coef):
         """How far the columns' noise, and rounding the sum, can move a typical residual."""

@@ -13,6 +13,7 @@ import numpy as np
 from xpfit._analysis.design import Design, leverage
 from xpfit._analysis.spectrum import Spectrum, spectra
 from xpfit._backends import Array, Backend, compiled
+from xpfit._core import refine
 from xpfit._core.precision import targets
 from xpfit._core.units import penalty
 from xpfit._data.rows import Rows, Source, add
@@ -24,6 +25,7 @@ _PIVOTAL = 0.99  # the leverage beyond which 1 - h has lost too many digits
 class _Model(NamedTuple):
     design: Design
     loads: Array  # (q, k): y along the whitened columns
+    coef: Array  # at the base
     shrinkage: Array  # (ridges, q, 1)
 
 
@@ -46,7 +48,8 @@ def errors(spectrum: Spectrum) -> Array:
     """
     source, system, be = spectrum.source, spectrum.system, spectrum.source.backend
     design = Design(system.factor.centre, system.root, float(spectrum.intercept))
-    model = _Model(design, system.factor.qy, spectrum.shrinkage(spectrum.ridges))
+    coef = refine.on_factor(be, system).coef
+    model = _Model(design, system.factor.qy, coef, spectrum.shrinkage(spectrum.ridges))
     width = max(source.shape[-1], len(spectrum.ridges) * model.loads.shape[1])
     squares, others = source.fold(_of_ordinary, add, model, size=be.block_rows((1, width)))
     if be.any(others > 0):
@@ -58,7 +61,7 @@ def errors(spectrum: Spectrum) -> Array:
 def _whitened(block: Rows, model: _Model) -> _Whitened:
     be, design, n = block.backend, model.design, block.X.shape[-1]
     X, y, ones = design.shifted(block)
-    coef, offset = design.root @ model.loads, design.centre.offset
+    coef, offset = model.coef, design.centre.offset
     r = y - X @ coef - ones * (offset[:, n:] - offset[:, :n] @ coef)
     return _Whitened(design.whiten(be, X, ones), r)
 
@@ -135,7 +138,7 @@ def _from_the_others(
     squares = xp.where(squares > (4 * error) ** 2, squares, 0.0)  # or else the leverage is 1
     # The base ridge amounts to n more rows, whose residuals are the shrunk coefficients.
     roots = xp.sqrt(xp.zeros_like(root[:, :1].mT) + ridge).mT
-    H, r = roots * (root @ rows.D[:, 1:].mT), -roots * (root @ model.loads)
+    H, r = roots * (root @ rows.D[:, 1:].mT), -roots * model.coef
     squares, products = squares + be.squares(H), products + H.mT @ r
     return rows._replace(r=-products / h.mT), squares / h
 

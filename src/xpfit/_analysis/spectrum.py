@@ -70,6 +70,8 @@ def _drops_noise(spectrum: Spectrum) -> bool:
     """Whether the system lacks directions that the rows have, or has bent those that it keeps."""
     source, system, be = spectrum.source, spectrum.system, spectrum.source.backend
     kept, (m, n) = int(system.rank[0, 0]), source.shape
+    if be.any(system.bent):
+        return True
     if kept == n:
         return False
     noise = rank.noise(be, system.factor.centre, system.squares, source.dtype)

@@ -36,7 +36,8 @@ def graded_factor(rows: Rows, intercept: bool, mean: Array, stored: Any) -> tupl
         U = U - ones * (be.cross(ones, U) / (weight + tiny(be)))
     qy, shares = U.mT @ Z[..., n:], ones * U
     del X, Z  # the slices need their room
-    high, low = _combined(block, mean[..., :n], xp.sqrt(squares / weight), shares)
+    spread = xp.hypot(xp.sqrt(squares / weight), offset[..., :n])
+    high, low = _combined(block, mean[..., :n], spread, shares)
     off_centre = xp.sum(shares, axis=-2, keepdims=True).mT * offset[..., :n]
     R, tail = twofold.total(high, low - off_centre)
     return Factor(centre, R, qy, xp.zeros_like(qy[..., :1, :])), tail

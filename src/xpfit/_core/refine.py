@@ -5,7 +5,7 @@ import math
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import residual, twofold
+from xpfit._core import drift, residual, twofold
 from xpfit._core.factor import Compressed, cost_of_moving
 from xpfit._core.precision import ROUNDING, Targets, eps, is_double, tiny
 from xpfit._core.system import System, back_substituted
@@ -55,6 +55,8 @@ def solve(be: Backend, system: System) -> Estimate:
     coef, mean = system.root @ (system.gains * factor.qy), factor.centre.mean
     size = _size(be, system, coef)
     error = system.error * _sensitivity(system, size, factor.rest)
+    if system.is_wide:
+        error = error + drift.error(be, system)
     doubt = (system.cancellation + (ROUNDING * eps(be)) ** 2) * (size**2 + system.y_norm**2)
     intercept = mean[..., n:] - mean[..., :n] @ coef
     return Estimate(coef, intercept, factor.rest**2, size, error, doubt)
@@ -144,8 +146,11 @@ def _floor(
     be: Backend, system: System, size: Array, squares: Array, precision: _Precision
 ) -> Array:
     """The error that the residual's own rounding leaves."""
-    rounding = 2 * eps(be) * 2.0**-precision.extra_bits * system.condition
-    return rounding * _sensitivity(system, size, be.xp.sqrt(squares))
+    blur = 2.0**-precision.extra_bits
+    floor = 2 * eps(be) * blur * system.condition * _sensitivity(system, size, be.xp.sqrt(squares))
+    if system.is_wide and not precision.last:
+        return floor + drift.error_left(be, system, blur)
+    return floor
 
 
 @compiled
@@ -185,10 +190,15 @@ def _corrected(
     centre, pull = system.factor.centre, (ridges * old.coef.mT).mT
     rise = residuals / centre.weight if intercept else xp.zeros_like(residuals)
     squares = squares + xp.sum(pull * old.coef, axis=-2, keepdims=True) - rise * residuals
-    whitened = system.root.mT @ (gradient - centre.offset[..., :n].mT * residuals - pull)
-    whitened = xp.where(system.error < 0.5, whitened, 0.0)
+    slope = gradient - centre.offset[..., :n].mT * residuals - pull
+    whitened = xp.where(system.error < 0.5, system.root.mT @ slope, 0.0)
     step = system.root @ (system.gains * whitened)
     gained = xp.sum(system.gains * whitened**2, axis=-2, keepdims=True)
+    error = system.error * system.stretch * xp.sqrt(gained)
+    if system.is_wide:
+        blur = xp.sqrt(gained) / (xp.maximum(old.size, system.y_norm) + tiny(be))
+        step = step + drift.step(be, system, slope, ridges, blur + 2.0**-precision.extra_bits)
+        error = error + drift.error_left(be, system, blur)
 
     # The step is kept apart from the coefficients: rounding their sum would spoil the intercept.
     coef, coef_lost = twofold.total(old.coef, step)
@@ -197,7 +207,6 @@ def _corrected(
     left = xp.where(squares < gained, 0.0, squares - gained)
     left = left + cost_of_moving(be, system.factor, coef_lost, level_lost)
     size = _size(be, system, coef)
-    error = system.error * system.stretch * xp.sqrt(gained)
     error = error + _floor(be, system, size, left, precision)
     new = Estimate(coef, level, left, size, error, system.error * gained)
 

@@ -19,24 +19,23 @@ from xpfit._core.pivots import combinations, pivots
 from xpfit._core.precision import eps, factoring_noise, tiny
 from xpfit._core.twofold import Pair
 
+_GAP = 100  # by this factor the weakest direction exceeds the noise, in a spectrum that has a gap
+
 
 class Span(NamedTuple):
     basis: Array  # (n, q): the solution of least norm is a combination of these columns
     kept: Array  # whether each of them is used; the others are zero and come last
+    rank: Array
     dependent: Array  # whether each column of X takes part in a dependence
-
-    def rows(self, be: Backend, R: Array, ridge: Array) -> Array:
-        """R's rows and then the ridge's, in this basis. ``ridge`` holds the penalties' roots."""
-        # Unit rows stand in for the unused columns of the basis, so that no shape depends on rank.
-        unused = be.diagonal(be.cast(~self.kept))
-        return be.xp.concat([R @ self.basis, ridge.mT * self.basis, unused], axis=-2)
+    bent: Array  # whether the norm is not the caller's
+    damping: Array  # to be added to each column's penalty
 
 
-class _Attempt(NamedTuple):
-    basis: Array  # in units of the noise
-    dependent: Array
-    failed: Array  # noise could fit y within this basis
-    pending: Array
+def rows_within(be: Backend, basis: Array, kept: Array, R: Array, ridge: Array) -> Array:
+    """R's rows and then the ridge's, in a basis. ``ridge`` holds the penalties' roots."""
+    # Unit rows stand in for the unused columns of the basis, so that no shape depends on rank.
+    unused = be.diagonal(be.cast(~kept))
+    return be.xp.concat([R @ basis, ridge.mT * basis, unused], axis=-2)
 
 
 def row_space(
@@ -45,7 +44,7 @@ def row_space(
     """The span for the least norm in the caller's units, unless that would let noise fit y.
 
     It would where the spectrum has no gap. The norm then counts each coefficient by its column's
-    noise, or by the ridge where that is larger.
+    noise. Under a ridge no direction is cut off, which would raise J: the noise damps it instead.
     """
     xp, held, wide = be.xp, rank.holds(be, penalty, noise), tail is not None
     noise = xp.where(noise > 0, noise, 1.0)
@@ -54,41 +53,51 @@ def row_space(
     F, ridge = R / noise, xp.sqrt(xp.zeros_like(noise) + penalty) / noise
     V, values, kept = _directions(be, F, held)
     weakest = xp.min(xp.where(values > 1, values, math.inf), axis=-1, keepdims=True)
-    exact = V / factoring_noise(be)  # rows that span the same, with no noise but their own
     if wide:
         spread = values[..., :1] / weakest / graded.tail_gain(be, R.shape[-2])
         own_noise = factoring_noise(be) * xp.clip(spread, min=eps(be), max=1.0) * values
         scale = xp.where(kept, 1 / twofold.power_of_two(be, own_noise), 0.0).mT
-        exact, tail = F * scale, tail / noise * scale
-    # Without a gap most entries of T could be noise. Under a ridge, zeros for them would raise J.
-    smooth = (weakest < 100) & xp.any(ridge > 0, axis=-1, keepdims=True)
-    by_callers = xp.log(noise) if units is None else xp.log(noise) - xp.log(units)
-    by_noise = -xp.log(xp.hypot(ridge, xp.ones_like(ridge)))
+        rows = F * scale, tail / noise * scale  # these span the same, with no noise but their own
+        blur = xp.full_like(weakest, factoring_noise(be) ** 1.5)
+    else:
+        rows, blur = (F, None), 16 / weakest**2 + eps(be) ** 0.5
+    size = xp.log(noise) if units is None else xp.log(noise) - xp.log(units)
+    basis, dependent = _least_norm(be, rows, pivots(be, V, kept, size, blur), kept, size)
+    basis, unsound = _whitened(be, basis, kept, F, ridge)
 
-    def rows_in(basis: Array) -> Array:
-        return Span(basis, kept, None).rows(be, F, ridge)
+    has_ridge = xp.any(ridge > 0, axis=-1, keepdims=True)
+    bent = unsound if wide else unsound | (has_ridge & (weakest < _GAP))
+    damped = bent & has_ridge
 
-    def whitened(_: Any, basis: Array) -> Array:
-        return basis @ be.invert_upper(be.qr_upper(rows_in(basis)))
+    def by_noise(basis: Array) -> Array:
+        scale = 1 / xp.hypot(ridge, xp.ones_like(ridge))  # so that the whole penalty is 1
+        every_row = scale.mT * xp.linalg.qr((F * scale).mT)[0]
+        return xp.where(damped, every_row, xp.where(bent, V.mT, basis))
 
-    def unsound(basis: Array) -> Array:
-        """The rows are to be orthonormal in this basis, and noise adds its own squares to them."""
-        normal = xp.all(xp.abs(be.squares(rows_in(basis)) - 1) < 0.25, axis=-1, keepdims=True)
-        return ~(normal & (xp.sum(be.squares(basis), axis=-1, keepdims=True) < 1))
+    return Span(
+        basis=be.branch(bent, by_noise, basis) / noise.mT,
+        kept=kept | damped,
+        rank=xp.sum(be.cast(kept), axis=-1, keepdims=True),
+        dependent=dependent,
+        bent=bent,
+        damping=xp.where(damped, noise**2, 0.0),
+    )
 
-    def attempt(_: Any, last: _Attempt) -> _Attempt:
-        size, sharp = xp.where(last.failed, by_noise, by_callers), last.failed | wide | smooth
-        blur = xp.where(sharp, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
-        chosen = pivots(be, V, kept, size, blur)
-        basis, dependent = _least_norm(be, (xp.where(sharp, exact, F), tail), chosen, kept, size)
-        basis = be.loop(whitened, basis, unsound, 2)  # nearly parallel columns take two rounds
-        failed = unsound(basis)
-        return _Attempt(basis, dependent, last.failed | failed, failed & ~last.failed)
 
-    never = be.full(weakest.shape, False, xp.bool)
-    first = _Attempt(xp.zeros_like(V.mT), be.full(noise.shape, False, xp.bool), never, ~never)
-    found = be.loop(attempt, first, lambda last: last.pending, 2)
-    return Span(found.basis / noise.mT, kept, found.dependent)
+def _whitened(be: Backend, basis: Array, kept: Array, F: Array, ridge: Array) -> Pair:
+    """The basis in which the rows are orthonormal, and whether noise could fit y within it."""
+    xp = be.xp
+
+    def once_more(_: Any, state: Pair) -> Pair:
+        basis, _ = state
+        basis = basis @ be.invert_upper(be.qr_upper(rows_within(be, basis, kept, F, ridge)))
+        squares = be.squares(rows_within(be, basis, kept, F, ridge))
+        normal = xp.all(xp.abs(squares - 1) < 0.25, axis=-1, keepdims=True)
+        of_noise = xp.sum(be.squares(basis), axis=-1, keepdims=True)
+        return basis, ~(normal & (of_noise < 1))
+
+    start = basis, be.full((*kept.shape[:-1], 1), True, xp.bool)
+    return be.loop(once_more, start, lambda state: state[1], 2)  # near parallels take two rounds
 
 
 def _directions(be: Backend, F: Array, held: Array) -> tuple[Array, Array, Array]:
@@ -102,7 +111,7 @@ def _directions(be: Backend, F: Array, held: Array) -> tuple[Array, Array, Array
     numbers = be.from_numpy(np.arange(1, F.shape[-2] + 1), be.wide)
     above_noise = xp.sum(be.cast(values > 1), axis=-1, keepdims=True)
     # A ridge that outweighs the noise makes every direction count, but a repeated row has none.
-    is_new = xp.abs(be.diagonal_of(triangle)) > eps(be) ** 1.25 * values[..., :1]
+    is_new = xp.abs(be.diagonal_of(triangle)) > eps(be) ** 1.6 * values[..., :1]
     all_there_are = xp.max(numbers * be.cast(is_new), axis=-1, keepdims=True)
     kept = numbers <= xp.where(held, all_there_are, above_noise)
     return (Q * be.cast(kept)).mT, values, kept

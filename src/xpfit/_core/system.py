@@ -11,7 +11,7 @@ from xpfit._core import rank
 from xpfit._core.factor import Factor, padded
 from xpfit._core.moments import Centre, Moments
 from xpfit._core.precision import ROUNDING, eps, tiny
-from xpfit._core.span import Span, row_space
+from xpfit._core.span import Span, row_space, rows_within
 
 
 class System(NamedTuple):
@@ -26,11 +26,15 @@ class System(NamedTuple):
     error: Array  # relative, of a solution; infinite if the rank is in doubt
     rank: Array
     dependent: Array  # whether each column takes part in a dependence
+    bent: Array  # whether the norm that the solution minimises is not the caller's
+    outside: Array  # the stretch outside the span of wide rows, if a ridge holds that part; else 0
     y_norm: Array  # of the centred targets
-    cancellation: (
-        Array  # the share of y's squares by which ``rest²`` may be off, if it is a difference
-    )
+    cancellation: Array  # the share of y's squares by which ``rest²`` may be off
     gains: Array = 1.0  # on a path, what each further ridge leaves of each column of the root
+
+    @property
+    def is_wide(self) -> bool:
+        return bool(self.root.shape[-1] < self.root.shape[-2])
 
 
 @compiled
@@ -81,6 +85,7 @@ def from_whitened(
     unexplained = xp.max(shares, axis=-1, keepdims=True)
     rounding = ROUNDING * eps(be)
     cancellation = xp.where(unexplained > rounding, rounding * unexplained, 0.0)
+    cancellation = cancellation + xp.where(grading > 8, (rounding * grading) ** 2, 0.0)
     return system._replace(error=system.error + error, cancellation=cancellation)
 
 
@@ -109,9 +114,9 @@ def from_factor(
 
     def of_least_norm() -> System:
         span = row_space(be, factor.R, tail, noise, scale, penalty)
-        reduced, root = _within(be, factor, penalty, span)
+        reduced, root = _within(be, factor, penalty + span.damping, span)
         system = _assess(be, reduced, root, squares, penalty, span.dependent, stored)
-        return system._replace(rank=be.xp.sum(be.cast(span.kept), axis=-1, keepdims=True))
+        return system._replace(rank=span.rank, bent=span.bent)
 
     def of_full_rank(factor: Factor) -> System:
         reduced, root = _with_ridge(be, factor, penalty)
@@ -120,6 +125,7 @@ def from_factor(
 
     if rows < n:
         system = of_least_norm()
+        system = system._replace(outside=_stretch_outside(be, system, penalty, noise))
     else:
         system = of_full_rank(factor)
         # Where a small ridge alone holds dependent columns, it would let their noise fit y.
@@ -128,6 +134,12 @@ def from_factor(
         sound = (system.error == 0) | rank.holds(be, _as_row(be, penalty, squares), noise)
         system = be.branch(~sound, lambda full: be.select(sound, full, of_least_norm()), system)
     return system._replace(error=ROUNDING * eps(be) * system.condition)
+
+
+def _stretch_outside(be: Backend, system: System, penalty: Array, noise: Array) -> Array:
+    xp, ridges = be.xp, _as_row(be, penalty, noise)
+    stretch = xp.max(system.norms / xp.sqrt(ridges + tiny(be)), axis=-1, keepdims=True)
+    return xp.where(rank.holds(be, ridges, noise) & ~system.bent, stretch, 0.0)
 
 
 def _with_ridge(be: Backend, factor: Factor, penalty: Array) -> tuple[Factor, Array]:
@@ -144,7 +156,7 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
     """The same for coefficients within a span."""
     xp, (centre, R, qy, rest), (q, n) = be.xp, factor, factor.R.shape[-2:]
     ridge = xp.sqrt(_as_row(be, penalty, R[..., :1, :]))
-    Q, triangle = xp.linalg.qr(span.rows(be, R, ridge))
+    Q, triangle = xp.linalg.qr(rows_within(be, span.basis, span.kept, R, ridge))
     of_data, of_ridge = Q[..., :q, :].mT, Q[..., q : q + n, :].mT
     inside, loads = of_data @ R + of_ridge * ridge, of_data @ qy
     root = span.basis @ be.invert_upper(triangle)
@@ -203,6 +215,8 @@ def _assess(
         error=error,
         rank=count,
         dependent=dependent,
+        bent=be.full(stretch.shape, False, xp.bool),
+        outside=xp.zeros_like(stretch),
         y_norm=xp.sqrt(be.squares(factor.qy) + factor.rest**2),
         cancellation=xp.zeros_like(stretch),
     )
