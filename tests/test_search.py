@@ -42,6 +42,7 @@ FOUND = [
     122559,
     133379,
     137059,
+    236939,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]

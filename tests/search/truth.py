@@ -64,7 +64,7 @@ class Case:
 
     @property
     def has_few_rows(self):
-        return np.count_nonzero(self.w) < self.X.shape[1]
+        return np.count_nonzero(self.w) - self.intercept < self.X.shape[1]
 
     @cached_property
     def pseudoinverse(self):

@@ -161,7 +161,7 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
     inside, loads = of_data @ R + of_ridge * ridge, of_data @ qy
     root = span.basis @ be.invert_upper(triangle)
     # Q is off by eps times the condition, so the rest is measured at the solution.
-    coef = back_substituted(inside, root, loads)
+    coef = back_substituted(inside, root, loads, rounds=5)
     rest = xp.sqrt(rest * rest + be.squares(R @ coef - qy) + be.squares(ridge.mT * coef))
 
     def with_outside(inside: Array) -> Array:
@@ -176,10 +176,10 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
     return Factor(centre, inside, loads, rest), root
 
 
-def back_substituted(R: Array, root: Array, loads: Array) -> Array:
+def back_substituted(R: Array, root: Array, loads: Array, rounds: int = 2) -> Array:
     """``R @ coef = loads``, which a single product with the root misses by eps·condition."""
     coef = root @ loads
-    for _ in range(2):
+    for _ in range(rounds):
         coef = coef + root @ (loads - R @ coef)
     return coef
 
