@@ -58,7 +58,8 @@ def check(lib, case, intercept, coef, loss, status, limit=None, streamed=False):
         if streamed or not case.double:
             limit = max(limit, case.like_a_qr)
         if case.rank < len(coef) and (streamed or len(coef) <= len(case.X)):
-            limit += 1 / case.clearances[case.rank - 1]  # the part that moves no prediction
+            # The part that moves no prediction. Each column's noise is 1 in a clearance's units.
+            limit += np.sqrt(len(coef)) / case.clearances[case.rank - 1]
         error = case.error(coef)
         message = f"error {error:.1e} over {limit:.0e}, condition {case.condition:.0e}"
         if error > limit and case.has_few_rows and (unrefined or case.promised_only_a_qr):

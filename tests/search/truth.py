@@ -118,7 +118,8 @@ class Case:
         """Standardised, and relative to the larger of the coefficients and y."""
         truth = self.solution[1]
         size = max(np.linalg.norm(truth * self.norms), np.linalg.norm(self.centred[:, -1]))
-        return np.linalg.norm((coef - truth) * self.norms) / max(size, 1e-300)
+        size = max(size, EPS * np.linalg.norm(self.y.astype(float)), 1e-300)  # y may be constant
+        return np.linalg.norm((coef - truth) * self.norms) / size
 
     @cached_property
     def promise(self):

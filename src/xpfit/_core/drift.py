@@ -4,11 +4,25 @@ It is about eps in the caller's units, which is much in a large column. Only a r
 there, so Newton's step is that part of the gradient over the ridge.
 """
 
-from xpfit._backends import Array, Backend
+from typing import Any
+
+from xpfit._backends import Array, Backend, compiled
+from xpfit._core import rank
 from xpfit._core.precision import eps, tiny
 from xpfit._core.system import System
 
 
+@compiled
+def assessed(be: Backend, system: System, ridges: Array, stored: Any) -> System:
+    """The system with its stretch outside the span, which is 0 unless the ridge holds that part."""
+    xp, noise = be.xp, rank.noise(be, system.factor.centre, system.squares, stored)
+    ridges = xp.zeros_like(noise) + ridges
+    stretch = xp.max(system.norms / xp.sqrt(ridges + tiny(be)), axis=-1, keepdims=True)
+    held = rank.holds(be, ridges, noise) & ~system.bent
+    return system._replace(outside=xp.where(held, stretch, 0.0))
+
+
+@compiled
 def error(be: Backend, system: System) -> Array:
     """Of the standardised coefficients, before any step."""
     size = eps(be) / 8 * system.outside * system.y_norm

@@ -55,8 +55,6 @@ def solve(be: Backend, system: System) -> Estimate:
     coef, mean = system.root @ (system.gains * factor.qy), factor.centre.mean
     size = _size(be, system, coef)
     error = system.error * _sensitivity(system, size, factor.rest)
-    if system.is_wide:
-        error = error + drift.error(be, system)
     doubt = (system.cancellation + (ROUNDING * eps(be)) ** 2) * (size**2 + system.y_norm**2)
     intercept = mean[..., n:] - mean[..., :n] @ coef
     return Estimate(coef, intercept, factor.rest**2, size, error, doubt)
@@ -111,6 +109,9 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool, goal:
         return on_factor(source.backend, system)
     be = source.backend
     estimate = be.branch(system.error > 0.01, lambda _: on_factor(be, system), solve(be, system))
+    if system.is_wide:
+        system = drift.assessed(be, system, ridges, source.dtype)
+        estimate = estimate._replace(error=estimate.error + drift.error(be, system))
     levels: tuple[int, ...] = (0,)  # how many slices; float32 data has float64 for extra digits
     if source.dtype == be.wide:
         levels = (0, 1, 2, 3) if is_double(be) else (0, 1)

@@ -27,10 +27,10 @@ class System(NamedTuple):
     rank: Array
     dependent: Array  # whether each column takes part in a dependence
     bent: Array  # whether the norm that the solution minimises is not the caller's
-    outside: Array  # the stretch outside the span of wide rows, if a ridge holds that part; else 0
     y_norm: Array  # of the centred targets
     cancellation: Array  # the share of y's squares by which ``rest²`` may be off
     gains: Array = 1.0  # on a path, what each further ridge leaves of each column of the root
+    outside: Array = 0.0  # while wide rows are refined, the stretch outside their span
 
     @property
     def is_wide(self) -> bool:
@@ -125,7 +125,6 @@ def from_factor(
 
     if rows < n:
         system = of_least_norm()
-        system = system._replace(outside=_stretch_outside(be, system, penalty, noise))
     else:
         system = of_full_rank(factor)
         # Where a small ridge alone holds dependent columns, it would let their noise fit y.
@@ -134,12 +133,6 @@ def from_factor(
         sound = (system.error == 0) | rank.holds(be, _as_row(be, penalty, squares), noise)
         system = be.branch(~sound, lambda full: be.select(sound, full, of_least_norm()), system)
     return system._replace(error=ROUNDING * eps(be) * system.condition)
-
-
-def _stretch_outside(be: Backend, system: System, penalty: Array, noise: Array) -> Array:
-    xp, ridges = be.xp, _as_row(be, penalty, noise)
-    stretch = xp.max(system.norms / xp.sqrt(ridges + tiny(be)), axis=-1, keepdims=True)
-    return xp.where(rank.holds(be, ridges, noise) & ~system.bent, stretch, 0.0)
 
 
 def _with_ridge(be: Backend, factor: Factor, penalty: Array) -> tuple[Factor, Array]:
@@ -216,7 +209,6 @@ def _assess(
         rank=count,
         dependent=dependent,
         bent=be.full(stretch.shape, False, xp.bool),
-        outside=xp.zeros_like(stretch),
         y_norm=xp.sqrt(be.squares(factor.qy) + factor.rest**2),
         cancellation=xp.zeros_like(stretch),
     )
