@@ -265,6 +265,8 @@ def test_the_advice_leads_to_the_fit(fit, content, choices, left_out):
         "a sign at the end": (amounts(lambda x: f"{-x}-" if x < 0 else x), [0]),
         "a sign before the currency": (amounts(lambda x: f"{'−' * int(x < 0)}£{abs(x):,}"), [0]),
         "euros": (european(amounts("{:,.2f} €".format, ";")), [0]),
+        "rupees": (amounts("Rs. {:,.2f}".format), [0]),
+        "whole rupees": (amounts(lambda x: f"Rs.{x:.0f}" if x == 20 else f"Rs {x}"), [0]),
         "spaces": (european(amounts("{:,.2f}".format, ";").replace(",", "\u202f")), [0]),
         "apostrophes": (amounts(lambda x: f"{x:,}".replace(",", "’")), [0]),
         "a dash for zero": (amounts(lambda x: x or "-"), [1]),

@@ -3,16 +3,44 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
+from xpfit._backends import Array
+from xpfit._cli.block import Block, as_text
 from xpfit._cli.cells import LONGEST, MEASURE, is_figure
 from xpfit._cli.dialect import Dialect, quoted
+from xpfit._cli.recipe import Column
+from xpfit._cli.table import Table
+from xpfit._errors import listed
 
+_EVIDENCE = 5000  # the cells that advice rests on
 _NOT_A_MARK = re.compile(r"[\d.,+\-−–()]|(?<=\d)[eE](?=[+-]?\d)|(?<!\d)\s|\s(?!\d)")
 _POINTS = re.compile(r"\.\d{3}[.,]")  # that group thousands
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d)|\d\d,)|(?<![\d,])(0|\d{4,}),")
 _SURELY_THOUSANDS = re.compile(r",\d{3}[,.]|[$£¥₹₩].*,")
 
 
-def cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dialect) -> str:
+def on_first_bad_cell(table: Table, block: Block, columns: Sequence[Column], bad: Array) -> str:
+    """``bad`` marks the cells of these columns that could not be read."""
+    found = np.argwhere(bad)[:_EVIDENCE]
+    place, column = found[0, 0], columns[found[0, 1]]
+    cell, row = block.record(place)[column.place], block.rows[place]
+    where = f"column {column.name!r} has {cell[:40]!r} in row {row}"
+    if column.levels is not None:
+        known = listed(column.levels, 8)
+        return f"{where}, a category that the fit has not seen; it knows {known}"
+    others = [block.cells.column(columns[j].place)[i] for i, j in found if not columns[j].levels]
+    nearby = block.cells.column(column.place).slice(max(place - _EVIDENCE // 2, 0), _EVIDENCE)
+    same, others = ([as_text(each.as_py()) for each in cells] for cells in (nearby, others))
+    cause = _cause(cell, same, others, table.dialect)
+    if "--missing" in cause and table.dialect.fitting and column is not columns[-1]:
+        cause += f"; if the column holds categories, --categorical {quoted(column.name)}"
+    if table.layout.header is None and row == table.layout.start + 1:
+        cause += f"; if that row is the header, --header-row {row}"
+    return f"{where}, {cause}"
+
+
+def _cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dialect) -> str:
     """``column`` has more cells of the same column, and ``others`` more that are no numbers."""
     as_gap = f"If it marks a gap, pass --missing {quoted(cell)}"
     if len(cell) > LONGEST:
@@ -57,8 +85,10 @@ def _undressing(cells: Sequence[str], column: Sequence[str], dialect: Dialect) -
 
     def options(comma: bool, more: str = "") -> str:
         strip = "".join(dict.fromkeys(marks + more))
-        new = ["--decimal-comma"] * (comma and not dialect.decimal_comma)
-        return " ".join(new + [f"--strip {quoted(strip)}"] * (set(strip) != set(dialect.strip)))
+        new = ["--decimal-comma"] if comma and not dialect.decimal_comma else []
+        if set(strip) != set(dialect.strip):
+            new.append(f"--strip {quoted(strip)}")
+        return " ".join(new)
 
     if _POINTS.search(text):
         found = options(True, "."), "a number with points that group thousands"

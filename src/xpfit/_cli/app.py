@@ -199,9 +199,9 @@ def predict(
             )
         table = stack.enter_context(opened(file, predicting.as_when_fitted(dialect, loaded[1])))
         gaps = predicting.predict_table(*loaded, table, out, strip is None)
-    for note in table.notes + [f"{gaps:,} rows have missing cells, and so no prediction."] * bool(
-        gaps
-    ):
+    if gaps:
+        table.note(f"{gaps:,} rows have missing cells, and so no prediction.")
+    for note in table.notes:
         print(printable(note), file=sys.stderr)
 
 

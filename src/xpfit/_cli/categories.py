@@ -3,7 +3,6 @@
 import functools
 import math
 import unicodedata
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
@@ -22,19 +21,18 @@ def codes(column: pa.Array, levels: tuple[str, ...], dialect: Dialect) -> Array:
     """Each cell's place among the levels, with NaN for a gap and an infinity for any other."""
     encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
     labels, known = [*map(label, encoded.dictionary.to_pylist())], _codes(levels, dialect)
-    pairs = zip(labels, _meanings(labels), strict=True)
-    found = [known.get(text, known.get(meaning, math.inf)) for text, meaning in pairs]
+    found = [known.get(text, known.get(_meaning(text), math.inf)) for text in labels]
     return np.array(found)[encoded.indices.to_numpy()]
 
 
 @functools.lru_cache(maxsize=1024)
 def _codes(levels: tuple[str, ...], dialect: Dialect) -> dict[object, float]:
     spelt = dict.fromkeys(dialect.gaps(text=True), math.nan) | {x: i for i, x in enumerate(levels)}
-    return dict(zip(_meanings([*spelt]), spelt.values(), strict=True)) | spelt
+    return {_meaning(text): code for text, code in spelt.items()} | spelt
 
 
-def _meanings(labels: Sequence[str]) -> list[object]:
+def _meaning(text: str) -> object:
     """Formats spell the same value differently: True and true, or 1.0 and 1."""
-    values = numbers.of_words(labels).tolist()
-    words = [(x.lower(),) if x.lower() in ("true", "false") else x for x in labels]
-    return [x if math.isfinite(x) else word for x, word in zip(values, words, strict=True)]
+    if math.isfinite(value := numbers.of_word(text)):
+        return value
+    return (text.lower(),) if text.lower() in ("true", "false") else text

@@ -8,7 +8,8 @@ MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "
 LIKE_GAPS = ("?", "-", "--", ".", "..", "...")
 LONGEST = 80  # no longer cell is tried as a figure, which keeps the patterns quick
 
-CURRENCY = r"(?:[A-Z]{0,2}[$€£¥₹₩₽]|USD|EUR|GBP|CHF)"
+ABBREVIATED = "Rs|RS|[Kk]r|Fr"  # currencies that are written with a point
+CURRENCY = rf"(?:[A-Z]{{0,2}}[$€£¥₹₩₽]|USD|EUR|GBP|CHF|INR|(?:{ABBREVIATED})\.?)"
 # A number however it is dressed: with separators, a currency, a percent sign, brackets.
 _FIGURE = re.compile(
     rf"[(+\-−–<>~]?\s*+{CURRENCY}?\s*+[(+\-−–]?[.,]?\d[\d.,'’\s]*+([eE][+-]?\d+)?"

@@ -1,5 +1,6 @@
 """Decides what each column is: numbers, categories, or nothing to fit."""
 
+import math
 import operator
 import re
 import unicodedata
@@ -71,17 +72,18 @@ def choose(
         if kind in ("numbers", "categories"):
             columns.append(Column(names[j], j, None if kind == "numbers" else ()))
         elif asked:
-            cure = f"; --categorical {quoted(names[j])} would make indicators of them"
-            cure *= kind != "nothing"
-            raise ValueError(f"column {names[j]!r} holds {kind}, which cannot be fitted{cure}")
+            message = f"column {names[j]!r} holds {kind}, which cannot be fitted"
+            if kind != "nothing":
+                message += f"; --categorical {quoted(names[j])} would make indicators of them"
+            raise ValueError(message)
         elif kind != "nothing" or (header and header[j]):
             table.note(f"Column {names[j]!r} is left out: it holds {kind}.")
     goal = Column(names[aim], aim, None)
     columns = _with_levels(table, columns, goal, forced)
     recipe = Recipe(tuple(columns), goal, degree, header is not None, width)
-    if not recipe.names():
+    if not (terms := recipe.names()):
         raise ValueError("no column is left to predict the target from. " + " ".join(table.notes))
-    if len(set(recipe.names())) < len(recipe.names()):
+    if len(set(terms)) < len(terms):
         raise ValueError("several features have the same name; rename or --drop one")
     return recipe
 
@@ -97,13 +99,13 @@ def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) ->
     counts_rows = len(distinct) == len(present) and all(map(str.isdigit, distinct))
     if not asked and (name == "" or (name and counts_rows and _INDEX.fullmatch(name))):
         return "row labels" if j == 0 or name else "values under no name"
-    if numbers.are_plain(distinct):
+    if all(math.isfinite(numbers.of_word(cell)) for cell in distinct):
         return "numbers"
     undressing = dict.fromkeys(map(ord, table.dialect.strip.replace("-", "")))
     figures = {cell for cell in distinct if cells.is_figure(cell.translate(undressing).strip())}
-    mostly = 2 * len(figures) >= len(distinct) or 2 * sum(x in figures for x in present) > len(
-        present
-    )
+    figures.update(filter(cells.is_figure, distinct))
+    count = sum(cell in figures for cell in present)
+    mostly = 2 * len(figures) >= len(distinct) or 2 * count > len(present)
     if mostly or j in (table.typed or ()):
         return "numbers"  # the pass will name any cell that is not one
     if 2 * sum(bool(cells.DATE.fullmatch(cell)) for cell in distinct) > len(distinct):
@@ -127,19 +129,14 @@ def _with_levels(
             )
         if any(map(operator.gt, map(len, found.values()), limits)):
             break
-    for (column, levels), limit in zip(found.items(), limits, strict=True):
-        if len(levels) > limit or (
-            column.place not in forced and 2 * sum(map(cells.is_figure, levels)) > len(levels)
-        ):
-            name = quoted(column.name)
-            raise ValueError(
-                f"column {column.name!r} has over {limit:,} categories, or turns to numbers "
-                f"further down. Pass --drop {name}"
-                + f", or --categorical {name}"
-                * (limit < MOST_IF_ASKED)
-            )
+    for column, levels in found.items():
         if column.place not in forced:
-            _refuse_near_twins(column, levels)
+            _refuse_doubtful(column, levels)
+        elif len(levels) > MOST_IF_ASKED:
+            cure = f"Pass --drop {quoted(column.name)}"
+            raise ValueError(
+                f"column {column.name!r} has over {MOST_IF_ASKED:,} categories. {cure}"
+            )
         if len(levels) == 1:
             table.note(f"Column {column.name!r} has one category, so it adds nothing.")
     return [
@@ -148,12 +145,18 @@ def _with_levels(
     ]
 
 
-def _refuse_near_twins(column: Column, levels: set[str]) -> None:
-    seen: dict[str, str] = {}
+def _refuse_doubtful(column: Column, levels: set[str]) -> None:
+    """Categories that were only guessed must be few, be words, and differ clearly."""
+    name, seen = quoted(column.name), dict[str, str]()
+    if len(levels) > MOST_CATEGORIES or 2 * sum(map(cells.is_figure, levels)) > len(levels):
+        raise ValueError(
+            f"column {column.name!r} has over {MOST_CATEGORIES} categories, or turns to numbers "
+            f"further down. Pass --drop {name}, or --categorical {name}"
+        )
     for level in sorted(levels):
         plain = " ".join(unicodedata.normalize("NFKC", level).casefold().rstrip(".").split())
         if seen.setdefault(plain, level) != level:
             raise ValueError(
                 f"column {column.name!r} has both {seen[plain]!r} and {level!r}. Spell them alike, "
-                f"or if they do differ, pass --categorical {quoted(column.name)}"
+                f"or if they do differ, pass --categorical {name}"
             )

@@ -24,7 +24,7 @@ _QUOTED = r'"(?:[^"]|"")*"'
 _NO_QUOTES = "Mend it, or if quotes are plain text in this file, pass --no-quotes"
 
 
-def as_text(path: Path, dialect: Dialect) -> IO[str]:
+def decoded(path: Path, dialect: Dialect) -> IO[str]:
     opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
     return opener(path, "rt", encoding=dialect.encoding)
 
@@ -137,7 +137,7 @@ def _replaced(text: str, pattern: str, replacement: str) -> str:
 
 
 def syntax_of(path: Path, dialect: Dialect) -> Syntax:
-    with as_text(path, dialect) as file:
+    with decoded(path, dialect) as file:
         start = file.read(1 << 20)
     if "\0" in start:
         raise ValueError(f"{path} holds NUL characters. If it is text, try --encoding utf-16")

@@ -149,12 +149,9 @@ def _aligned(found: Layout, rows: Sequence[Record], dialect: Dialect) -> Layout:
     names_them = re.fullmatch(r"(?i)id|index|row|no\.?|name", header[0] if header else "")
     if lacking == 1 and width > 2 and not names_them and _are_row_names([row[0] for row in rows]):
         return right._replace(row_names=True)
-    raise ValueError(
-        f"the header ({listed(header, 6)}) has {len(header)} names, but the rows have "
-        f"{width} cells. {ALIGN}"
-        + "; if the commas are decimal, --decimal-comma"
-        * (len(header) == lacking == 1)
-    )
+    message = f"the header ({listed(header, 6)}) has {len(header)} names, but the rows have {width}"
+    cure = f"{ALIGN}; if the commas are decimal, --decimal-comma" if width == 2 else ALIGN
+    raise ValueError(f"{message} cells. {cure}")
 
 
 def _are_row_names(cells: Sequence[str]) -> bool:

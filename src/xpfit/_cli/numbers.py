@@ -1,43 +1,35 @@
 """What a number is, and how the options undress one."""
 
 import contextlib
+import math
 import re
-from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from xpfit._backends import Array
+from xpfit._cli.cells import ABBREVIATED
 from xpfit._cli.dialect import Dialect
 
-_NUMBER = r"^[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?$"
+_NUMBER = re.compile(r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?$")
 _SIGNS = "+-−–()"
 
 
-def parsed(text: pa.Array) -> Array:
-    """Each cell's value, or an infinity if it is no number."""
-    if (values := _all_plain(text)) is not None:
+def of_word(word: str) -> float:
+    """Its value, or infinity if it is no number."""
+    return float(word) if _NUMBER.fullmatch(word) else math.inf
+
+
+def _parsed(text: pa.Array) -> Array:
+    """The same for each cell."""
+    if (values := if_plain(text)) is not None:
         return values
-    return _floats(pc.if_else(pc.match_substring_regex(text, _NUMBER), text, "inf"))
+    return _floats(pc.if_else(pc.match_substring_regex(text, _NUMBER.pattern), text, "inf"))
 
 
-def of_words(words: Sequence[str]) -> Array:
-    return parsed(pa.array(words, pa.string()))
-
-
-def are_plain(words: Sequence[str]) -> bool:
-    return _all_plain(pa.array(words, pa.string())) is not None
-
-
-def if_plain(columns: Sequence[pa.Array]) -> Array | None:
-    """A row of values for each column, if all their cells are bare numbers."""
-    cells = pa.chunked_array([chunk for x in columns for chunk in x.chunks], pa.string())
-    return None if (values := _all_plain(cells)) is None else values.reshape(len(columns), -1)
-
-
-def _all_plain(text: pa.Array) -> Array | None:
-    """A shortcut: what Arrow reads as finite is just what the pattern matches."""
+def if_plain(text: pa.Array) -> Array | None:
+    """The values, if every cell is a bare number: just those that Arrow reads as finite."""
     with contextlib.suppress(pa.ArrowInvalid):
         if np.isfinite(values := _floats(text)).all():
             return values
@@ -56,20 +48,20 @@ def read(column: pa.Array, dialect: Dialect, *, truths: bool) -> Array:
         values = _floats(column.cast(pa.string()))
     elif not pa.types.is_string(column.type):
         values = _floats(column)
-    elif dialect.strip or dialect.decimal_comma or (values := _all_plain(column)) is None:
+    elif dialect.strip or dialect.decimal_comma or (values := if_plain(column)) is None:
         text = pc.utf8_trim_whitespace(column)
         absent = pc.is_in(text, pa.array(dialect.gaps()))
-        values = parsed(undressed(pc.if_else(absent, "0", text), dialect))
+        values = _parsed(_undressed(pc.if_else(absent, "0", text), dialect))
         values = np.where(absent.to_numpy(zero_copy_only=False), np.nan, values)
     if not dialect.missing:
         return values
-    codes = of_words([word.replace(",", ".") for word in dialect.gaps()])  # such as -999
+    codes = np.array([of_word(word.replace(",", ".")) for word in dialect.gaps()])  # such as -999
     codes = codes[np.isfinite(codes) | ("inf" in dialect.missing and column.type != pa.string())]
     codes = codes.astype(np.float32) if column.type == pa.float32() else codes
     return np.where(np.isin(values, codes), np.nan, values)
 
 
-def undressed(text: pa.Array, dialect: Dialect) -> pa.Array:
+def _undressed(text: pa.Array, dialect: Dialect) -> pa.Array:
     if not pc.all(pc.string_is_ascii(text)).as_py():
         text = pc.replace_substring_regex(text, "[−–]", "-")
     if dialect.strip:
@@ -81,6 +73,8 @@ def _stripped(text: pa.Array, strip: str) -> pa.Array:
     """Without these characters, but with its sign, even as accountants write that."""
     letters = "".join(filter(str.isalpha, strip))  # only at the ends, since an e is an exponent
     bare_dash, marks = pc.equal(text, "-"), [c for c in strip if c not in letters + _SIGNS]
+    if letters:  # the point of an abbreviation is not decimal
+        text = pc.replace_substring_regex(text, rf"({ABBREVIATED})\.", r"\1")
     for mark in marks:
         if mark in ",.":  # before fewer than three digits it is decimal, and spoils the cell
             decimal = rf"{re.escape(mark)}[0-9]{{1,2}}([^0-9{mark}]|$)"

@@ -6,7 +6,6 @@ import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import NoReturn
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +19,6 @@ from xpfit._cli.dialect import quoted
 from xpfit._cli.layout import ALIGN
 from xpfit._cli.recipe import Column
 from xpfit._cli.table import Piece, Table, head_rows
-from xpfit._errors import listed
 
 _BATCH_CELLS, _BATCH_ROWS = 1_000_000, 1024  # a batch has the more of the two
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -84,7 +82,7 @@ class Pass:
         where = ", ".join(f"{gaps[j]:,} in {self.columns[j].name!r}" for j in worst)
         report = f"{dropped:,} rows with missing cells are left out ({where})."
         if not kept:
-            cure = "If NA is a category, pass --missing ''. " * bool(self._is_text[worst].any())
+            cure = "If NA is a category, pass --missing ''. " if self._is_text[worst].any() else ""
             raise ValueError(f"no row is left to fit: {report} {cure}--drop leaves out a column")
         if dropped:
             self.table.note(report)
@@ -105,24 +103,38 @@ class Pass:
     def _converted(self, piece: Piece, first: bool) -> tuple[Block, int]:
         """A piece's rows of data, and the number of all its rows."""
         table, whole = self.table, piece()
-        block = whole.take(whole.rows > table.layout.start * first)
-        cells = block.cells.columns
-        values = np.empty((len(self.columns), len(block.rows)))
-        plain = [column.place for column in self.columns if self._plain and column.levels is None]
-        if plain and (found := numbers.if_plain([cells[j] for j in plain])) is not None:
-            values[~self._is_text] = found
-        else:
-            self._plain, plain = False, []
-        for j, column in enumerate(self.columns if values.size else ()):
-            if column.levels is not None:
-                values[j] = categories.codes(cells[column.place], column.levels, table.dialect)
-            elif not plain:
-                values[j] = self._numbers(column.place, cells[column.place])
-        block = block._replace(values=values.T, labels=closing.labels(table, block, set(plain)))
+        block = whole.take(whole.rows > table.layout.start) if first else whole
+        numeric = [column.place for column in self.columns if column.levels is None]
+        values = self._at_once(block, numeric)
+        plain = set() if values is None else set(numeric)
+        if values is None or len(numeric) < len(self.columns):
+            values = self._by_column(block, values)
+        block = block._replace(values=values.T, labels=closing.labels(table, block, plain))
         # In a single column, a blank row is a missing cell.
         if table.typed is None and table.layout.width > 1 and not plain:
             block = block.take(~block.is_blank())
         return block, len(whole.rows)
+
+    def _at_once(self, block: Block, places: Sequence[int]) -> Array | None:
+        """A row of values for each of these columns, if all their cells are bare numbers."""
+        if not (self._plain and places):
+            return None
+        chunks = [chunk for place in places for chunk in block.cells.column(place).chunks]
+        values = numbers.if_plain(pa.chunked_array(chunks, pa.string()))
+        self._plain = values is not None
+        return None if values is None else values.reshape(len(places), -1)
+
+    def _by_column(self, block: Block, plain: Array | None) -> Array:
+        values = np.empty((len(self.columns), len(block.rows)))
+        if plain is not None:
+            values[~self._is_text] = plain
+        for j, column in enumerate(self.columns if values.size else ()):
+            cells = block.cells.column(column.place)
+            if column.levels is not None:
+                values[j] = categories.codes(cells, column.levels, self.table.dialect)
+            elif plain is None:
+                values[j] = self._numbers(column.place, cells)
+        return values
 
     def _numbers(self, place: int, cells: pa.Array) -> Array:
         dialect = self.table.dialect
@@ -131,43 +143,25 @@ class Pass:
         return values
 
     def _check(self, block: Block) -> None:
-        dialect, layout, width = self.table.dialect, self.table.layout, self.table.layout.width
-        least = width - layout.spare_last
-        if layout.spare_last and any(
-            map(as_text, pc.unique(block.cells.column(least)).to_pylist())
-        ):
+        layout, width = self.table.layout, self.table.layout.width
+        spare = pc.unique(block.cells.column(width - 1)).to_pylist() if layout.spare_last else []
+        if any(map(as_text, spare)):
             raise ValueError(f"the header lacks a name, and the last column is not empty. {ALIGN}")
-        for place in np.flatnonzero((block.lengths < least) | (block.lengths > width))[:1]:
-            row, length = block.rows[place], block.lengths[place]
+        if (odd := (block.lengths < width - layout.spare_last) | (block.lengths > width)).any():
+            row, length = block.rows[odd][0], block.lengths[odd][0]
             raise ValueError(f"row {row} has {length} cells, but the others have {width}")
         if (bad := np.isinf(block.values)).any():
             # In a fit, only incomplete rows have categories without an indicator.
-            bad &= ~(self._is_text & dialect.fitting)
-            for place, j in np.argwhere(bad)[:1]:
-                self._refuse(block, bad, place, self.columns[j])
-
-    def _refuse(self, block: Block, bad: Array, place: int, column: Column) -> NoReturn:
-        table, cell = self.table, block.record(place)[column.place]
-        where = f"column {column.name!r} has {cell[:40]!r} in row {block.rows[place]}"
-        if column.levels is not None:
-            known = listed(column.levels, 8)
-            raise ValueError(f"{where}, a category that the fit has not seen; it knows {known}")
-        others = [
-            as_text(block.cells.column(self.columns[j].place)[i].as_py())
-            for i, j in np.argwhere(bad & ~self._is_text)[:5000]
-        ]
-        nearby = block.cells.column(column.place).slice(max(place - 2500, 0), 5000)
-        same = [as_text(each) for each in nearby.to_pylist()]
-        cause = advice.cause(cell, same, others, table.dialect)
-        if "--missing" in cause and table.dialect.fitting and column is not self.columns[-1]:
-            cause += f"; if the column holds categories, --categorical {quoted(column.name)}"
-        if table.layout.header is None and block.rows[place] == table.layout.start + 1:
-            cause += f"; if that row is the header, --header-row {block.rows[place]}"
-        raise ValueError(f"{where}, {cause}")
+            bad &= ~(self._is_text & self.table.dialect.fitting)
+            if bad.any():
+                raise ValueError(advice.on_first_bad_cell(self.table, block, self.columns, bad))
 
 
 def sample(table: Table) -> list[list[str]]:
-    """The first cells of each column as text, or its first that are no gaps if all those are."""
+    """The first cells of each column as text, or its first that are no gaps if all those are.
+
+    The table learns from them which columns are true or false.
+    """
     wanted, gaps = head_rows(table.layout.width), set(table.dialect.gaps())
     found: list[list[str]] = [[] for _ in table.names]
     for block in Pass(table).rows():

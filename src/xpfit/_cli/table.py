@@ -77,7 +77,7 @@ def _checked(path: Path, dialect: Dialect) -> Iterator[None]:
         yield
     except ValueError:
         if path.suffix.lower() == ".gz":
-            with delimited.as_text(path, dialect._replace(encoding="latin-1")) as file:
+            with delimited.decoded(path, dialect._replace(encoding="latin-1")) as file:
                 while file.read(_PIECE):
                     pass
         raise
@@ -85,7 +85,7 @@ def _checked(path: Path, dialect: Dialect) -> Iterator[None]:
 
 def _text(path: Path, dialect: Dialect) -> Table:
     syntax, head = delimited.syntax_of(path, dialect), list[Record]()
-    with delimited.as_text(path, dialect) as file:
+    with delimited.decoded(path, dialect) as file:
         for text in syntax.pieces(file, _PIECE // 16):
             if isinstance(text, RowError):
                 raise ValueError(f"row {len(head) + 1} {text.message}")
@@ -101,7 +101,7 @@ def _text(path: Path, dialect: Dialect) -> Table:
 
     def pieces() -> Iterator[Piece]:
         size = _PIECE * min(1 + found.width // 1000, 8)  # each column of a piece has a fixed cost
-        with delimited.as_text(path, dialect) as file:
+        with delimited.decoded(path, dialect) as file:
             yield from (functools.partial(parsed, text) for text in syntax.pieces(file, size))
 
     return Table(pieces, found, dialect)
