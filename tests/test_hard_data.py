@@ -214,3 +214,16 @@ def test_a_ridge_on_wide_rows_with_two_large_columns_that_are_nearly_parallel(li
     X[1] = X[2]
     case = Case(X, X @ (rng.standard_normal(20) / X.std(0)), ridge=1.0)
     assert case.error(host(library.solve(case.X, case.y, ridge=1.0).coef)) < 1e-12
+
+
+@pytest.mark.parametrize("seconds", [3600, 86400])
+def test_a_ridge_on_a_total_beside_a_timestamp_that_float32_hardly_resolves(seconds):
+    rng = np.random.default_rng(0)
+    time = np.float32(1.7e9 + seconds * rng.random(200)).astype(float)
+    parts = rng.integers(100_000, 1_000_000, (200, 2))
+    y = (time - 1.7e9) / seconds + parts @ [1e-6, 3e-6] + 0.01 * rng.standard_normal(200)
+    case = Case(np.float32(np.c_[time, parts, parts.sum(1)]), np.float32(y), ridge=1.0)
+    for solve in (xpfit.normal_equation, xpfit.gradient_descent):
+        fit = solve(routes.accumulated(NUMPY, case), ridge=1.0)
+        assert_close(fit.coef, exact(case.X, case.y, ridge=1.0)[1], 1e-3)
+        assert_close(fit.loss, case.cost(fit.intercept, fit.coef), 0.01)

@@ -20,6 +20,7 @@ from xpfit._core.precision import eps, factoring_noise, tiny
 from xpfit._core.twofold import Pair
 
 _GAP = 100  # by this factor the weakest direction exceeds the noise, in a spectrum that has a gap
+_TYPICAL = 1 / 8  # of the noise, which is a bound. More damping than this would bias the fit
 
 
 class Span(NamedTuple):
@@ -53,24 +54,24 @@ def row_space(
     F, ridge = R / noise, xp.sqrt(xp.zeros_like(noise) + penalty) / noise
     V, values, kept = _directions(be, F, held)
     weakest = xp.min(xp.where(values > 1, values, math.inf), axis=-1, keepdims=True)
+    has_ridge = xp.any(ridge > 0, axis=-1, keepdims=True)
+    # Without a gap most entries of T could be noise. Under a ridge, zeros for them would raise J.
+    sharp = (has_ridge & (weakest < _GAP)) | wide
     if wide:
         spread = values[..., :1] / weakest / graded.tail_gain(be, R.shape[-2])
         own_noise = factoring_noise(be) * xp.clip(spread, min=eps(be), max=1.0) * values
         scale = xp.where(kept, 1 / twofold.power_of_two(be, own_noise), 0.0).mT
         rows = F * scale, tail / noise * scale  # these span the same, with no noise but their own
-        blur = xp.full_like(weakest, factoring_noise(be) ** 1.5)
     else:
-        rows, blur = (F, None), 16 / weakest**2 + eps(be) ** 0.5
+        rows = xp.where(sharp, V / factoring_noise(be), F), None
+    blur = xp.where(sharp, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
     size = xp.log(noise) if units is None else xp.log(noise) - xp.log(units)
     basis, dependent = _least_norm(be, rows, pivots(be, V, kept, size, blur), kept, size)
-    basis, unsound = _whitened(be, basis, kept, F, ridge)
-
-    has_ridge = xp.any(ridge > 0, axis=-1, keepdims=True)
-    bent = unsound if wide else unsound | (has_ridge & (weakest < _GAP))
+    basis, bent = _whitened(be, basis, kept, F, ridge)
     damped = bent & has_ridge
 
     def by_noise(basis: Array) -> Array:
-        scale = 1 / xp.hypot(ridge, xp.ones_like(ridge))  # so that the whole penalty is 1
+        scale = 1 / xp.hypot(ridge, xp.full_like(ridge, _TYPICAL))  # so that the whole penalty is 1
         every_row = scale.mT * xp.linalg.qr((F * scale).mT)[0]
         return xp.where(damped, every_row, xp.where(bent, V.mT, basis))
 
@@ -80,7 +81,7 @@ def row_space(
         rank=xp.sum(be.cast(kept), axis=-1, keepdims=True),
         dependent=dependent,
         bent=bent,
-        damping=xp.where(damped, noise**2, 0.0),
+        damping=xp.where(damped, (_TYPICAL * noise) ** 2, 0.0),
     )
 
 

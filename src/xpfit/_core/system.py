@@ -114,7 +114,7 @@ def from_factor(
 
     def of_least_norm() -> System:
         span = row_space(be, factor.R, tail, noise, scale, penalty)
-        reduced, root = _within(be, factor, penalty + span.damping, span)
+        reduced, root = _within(be, factor, penalty, span)
         system = _assess(be, reduced, root, squares, penalty, span.dependent, stored)
         return system._replace(rank=span.rank, bent=span.bent)
 
@@ -148,14 +148,15 @@ def _with_ridge(be: Backend, factor: Factor, penalty: Array) -> tuple[Factor, Ar
 def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Factor, Array]:
     """The same for coefficients within a span."""
     xp, (centre, R, qy, rest), (q, n) = be.xp, factor, factor.R.shape[-2:]
-    ridge = xp.sqrt(_as_row(be, penalty, R[..., :1, :]))
+    ridge = xp.sqrt(penalty + span.damping)
     Q, triangle = xp.linalg.qr(rows_within(be, span.basis, span.kept, R, ridge))
     of_data, of_ridge = Q[..., :q, :].mT, Q[..., q : q + n, :].mT
     inside, loads = of_data @ R + of_ridge * ridge, of_data @ qy
     root = span.basis @ be.invert_upper(triangle)
     # Q is off by eps times the condition, so the rest is measured at the solution.
     coef = back_substituted(inside, root, loads, rounds=5)
-    rest = xp.sqrt(rest * rest + be.squares(R @ coef - qy) + be.squares(ridge.mT * coef))
+    of_penalty = be.squares(xp.sqrt(_as_row(be, penalty, ridge)).mT * coef)
+    rest = xp.sqrt(rest * rest + be.squares(R @ coef - qy) + of_penalty)
 
     def with_outside(inside: Array) -> Array:
         """Descent leaves the span, where the ridge still counts. The unused rows hold that part."""
