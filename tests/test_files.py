@@ -134,6 +134,12 @@ def test_real_files(cli, reference, name, first, options):
         ].to_csv(index=False),
         "cells of several lines": with_note([f'{i} High St,\n"Ely", Cambs' for i in range(60)]),
         "inches": with_note([f"pipe {i}in" for i in range(60)]).replace("in\n", '"\n'),
+        "joined files": inserted(HEADER),
+        "a footnote with a figure": CLEAN + "Source: ONS, 2024\nMade on Jan 4, 2027\n",
+        "a drawn table": inserted("----+---+--", 2).replace(",", " | ") + "(60 rows)\n",
+        "notes below names": FRAME[["town", "a", "b", "y"]].to_csv(index=False)
+        + ",,,\nNotes,,,\nCrown copyright,,,\n",
+        "a name like a total": with_note([*map("n{}".format, range(58)), "Total SE", "Max"][::-1]),
         "a long line": with_note(["x" * 140_000, *(f"n{i}" for i in range(59))]),
     },
 )
@@ -157,6 +163,11 @@ def test_a_file_without_a_header(cli):
             + "2026-01-03 11:00,,,,\n" * 20,
             20,
             "missing",
+        ),
+        "a name alone": (
+            FRAME[["town", "a", "b", "y"]].to_csv(index=False) + "Ely,,,\n",
+            1,
+            "miss",
         ),
         "gaps": (CLEAN + "1,Hull,NA,2\n1,,1,2\n", 2, "1 in 'town', 1 in 'b'"),
     },
@@ -234,6 +245,18 @@ SUMMED = "{0[a]:.4f},{1},{0[b]:.4f},{0[y]:.4f}"
             [0],
             2,
         ),
+        "a group's total": (inserted(SUMMED.format(FRAME[:48].sum(), "East Total")), [0], 1),
+        "all regions first": (inserted(SUMMED.format(FRAME.sum(), "All regions"), 2), [0], 1),
+        "a mean and its deviation": (CLEAN + "1,Mean,2,3\n1,SD,2,3\n", [0], 2),
+        "statistics above a total": (CLEAN + "1,Max,2,3\n1,Total,2,3\n", [0], 2),
+        "a first row that is not determined": (inserted("ND,Ely,ND,ND", 2), [0], 1),
+        "numbered columns": (inserted("(1),(2),(3),(4)", 2), [0], 0),
+        "a logger's four headers": (
+            f"TOA5,s1,CR,v2\n{HEADER}\nm,t,kg,s\nAvg,,Avg,Smp\n{BODY}",
+            [0],
+            0,
+        ),
+        "a figure in the preamble": ("2024,Year,,\n" + CLEAN, [0], 0),
         "a subtotal": (inserted("1,Subtotal,2,3"), [0], 1),
         "a total of the rows above": (inserted(SUMMED.format(FRAME[:48].sum(), "Total")), [0], 1),
         "a stray quote": (
@@ -330,6 +353,15 @@ def repeating(first):
             [],
             "row 62 adds up",
         ),
+        "a total with no label": ("x,y\n1,3\n2,5\n3,7\n4,9\n5,11\n15,35\n", [], "row 7 adds up"),
+        "wavelengths for names": ("400,410,420,430,440\n1,2,4,3,5\n", [], "--header-row 1"),
+        "a digit to strip": (CLEAN, ["--strip", "m2"], "digit"),
+        "a point after zero": ("x,y\n1.000,1\n0.125,2\n", ["--strip", "."], "decimal point"),
+        "two units to strip": (
+            with_b("{} kg".format) + "1,Ely,2 g,3\n",
+            ["--strip", "kg"],
+            "mixes 'g' with 'kg'",
+        ),
         "a last column that fills late": (
             repeating(lambda i: i + 5).replace(",9\n", ",\n", 55),
             [],
@@ -414,6 +446,9 @@ def test_other_formats(cli):
     [
         ("x,y\n1,2\n2,4\n-999.0,1\n3,6\n", ["--missing", "-999"]),
         ("x,y\n1e3,2e3 sec\n2e3,4e3 sec\n", ["--strip", "sec"]),
+        ("k;l;y\nE;A;1,5\nF;A;3,5\nE;A;1,5\nF;A;3,5\n", ["--decimal-comma"]),
+        ("d;x;y\n01.02.2024;1.000;2.000\n03.02.2024;3.000;6.000\n", ["--strip", "."]),
+        ("k,y\nC1,1°C\nC9,3°C\nC1,1°C\n", ["--strip", "°C"]),
         ("x,y\n0,False\n0.5,True\n", []),
         ("n,k,x,y\n,a,1,2\n,b,2,4\n,c,3,6\n,Total (all),6,1\n", []),
         ("name,2019,2020\na,1,2\nb,2,4\nc,3,6\n", ["--header-row", "1"]),
@@ -452,3 +487,41 @@ def test_a_model_remembers_how_its_file_was_read(cli, fit):
     assert "--strip '.'" in cli("predict", "m", "data.csv", fails=True)
     assert cli("predict", "m", "data.csv", "--strip", ".").split()[1:] == ["2000.0", "4000.0", '""']
     assert cli("predict", "m", "data.csv", "--strip", "").split()[1:] == ["2.0", "4.0", '""']
+
+
+def test_advice_on_one_column_spares_the_multipliers_of_another(fit):
+    text = "fee,x,y\n$1,900,900\n$2,1.2K,1200\n$3,3M,3000000\n$1,400,400\n$2,100,100\n"
+    assert fit(text, fails=True).endswith("--strip '$'\n")
+    assert "one unit" in fit(text, "--strip", "$", fails=True)
+
+
+def test_dropping_totals_spares_a_name_like_a_statistic(fit):
+    text = inserted("1,Subtotal,2,3").replace("Rye", "SD") + "1,Ely,,3\n1,Max,2,3\n"
+    assert_the_clean_fit(fit(text, "--totals", "drop"), 3)
+
+
+def test_rows_that_omit_an_empty_last_cell(fit):
+    text = f"{HEADER},note\n" + BODY.replace("\n", ",ok\n", 1)
+    assert "--align-header left" in fit(text, fails=True)
+    assert_the_clean_fit(fit(text, "--align-header", "left", "--drop", "note"))
+
+
+def test_a_column_that_begins_with_unknown_gaps(fit):
+    text = HEADER + "\n" + "1,Ely,.,2\n" * 70 + BODY
+    assert_the_clean_fit(following_the_advice(fit, text, [0]), 70)
+
+
+def test_sorted_text_of_many_values_is_left_out(fit):
+    notes = [f"k{i // 5}" for i in range(600)]
+    found = fit(pd.concat([FRAME] * 10).assign(note=notes).to_csv(index=False))
+    assert_the_clean_fit(found | {"rows": found["rows"] / 10})
+
+
+def test_a_period_in_parquet_is_no_feature(fit):
+    FRAME.assign(month=pd.period_range("2020-01", periods=60, freq="M")).to_parquet("data.parquet")
+    assert_the_clean_fit(fit(None, name="data.parquet"))
+
+
+def test_a_missing_last_cell_of_one_column_keeps_its_prediction(cli, fit):
+    fit("x,y\n1,2\n2,4\n", "--save", "model")
+    assert cli("predict", "model", written('x\n1\n""\n\n')).split()[1:] == ["2.0", '""']

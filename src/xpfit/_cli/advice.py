@@ -1,7 +1,7 @@
 """Why a cell is no number, and the options that would make it one."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -14,8 +14,10 @@ from xpfit._cli.table import Table
 from xpfit._errors import listed
 
 _EVIDENCE = 5000  # the cells that advice rests on
+_PREAMBLE = 30  # the rows within which a header may have been missed
 _NOT_A_MARK = re.compile(r"[\d.,+\-−–()]|(?<=\d)[eE](?=[+-]?\d)|(?<!\d)\s|\s(?!\d)")
 _POINTS = re.compile(r"\.\d{3}[.,]")  # that group thousands
+_DECIMAL_POINT = re.compile(r"(?<![\d.])0\.\d|\d\.\d\d?(?!\d)")
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d)|\d\d,)|(?<![\d,])(0|\d{4,}),")
 _SURELY_THOUSANDS = re.compile(r",\d{3}[,.]|[$£¥₹₩].*,")
 
@@ -35,7 +37,7 @@ def on_first_bad_cell(table: Table, block: Block, columns: Sequence[Column], bad
     cause = _cause(cell, same, others, table.dialect)
     if "--missing" in cause and table.dialect.fitting and column is not columns[-1]:
         cause += f"; if the column holds categories, --categorical {quoted(column.name)}"
-    if table.layout.header is None and row == table.layout.start + 1:
+    if table.layout.header is None and row <= table.layout.start + _PREAMBLE:
         cause += f"; if that row is the header, --header-row {row}"
     return f"{where}, {cause}"
 
@@ -51,6 +53,8 @@ def _cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dia
         return f"which is not finite. {as_gap}"
     if cell == "-":
         return f"which is no number. {as_gap}; if it is zero, --strip {quoted(dialect.strip + '-')}"
+    if "." in dialect.strip and _DECIMAL_POINT.search(cell):
+        return "a number with a decimal point, which --strip would drop. Write the columns alike"
     if not _is_dressed(cell):
         return f"which is no number. {as_gap}"
     units = {
@@ -59,14 +63,21 @@ def _cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dia
         if _is_dressed(each) and each != "0"
     }
     if len(mixed := sorted(units - {""})) > 1:
-        return f"and the column mixes {mixed[0]!r} with {mixed[1]!r}. Write it in one unit"
-    options = _undressing([cell, *filter(_is_dressed, others)], column, dialect)
+        return f"and the column {mixes(mixed)}"
+    # Another column's letters may be multipliers or signs, which its own turn will show.
+    alike = [each for each in others if is_figure(each) and not re.search(r"[^\W\d]|%", each)]
+    options = _undressing([cell, *filter(_is_dressed, column), *alike], column, dialect)
     if options and "" in units and mixed and re.search(r"[^\W\d]|%", mixed[0]):
         return (
             f"but other cells have no {mixed[0]!r}. If it changes their size or sign, "
             f"write them alike. If not, it is {options}"
         )
     return options or f"which is no number. {as_gap}"
+
+
+def mixes(units: Iterable[str]) -> str:
+    first, second, *_ = sorted(units)
+    return f"mixes {first!r} with {second!r}. Write it in one unit"
 
 
 def _is_dressed(cell: str) -> bool:

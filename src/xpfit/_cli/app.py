@@ -130,6 +130,8 @@ def _dialect(context: typer.Context) -> Dialect:
         if given.get(name) not in (None, *choices):
             raise ValueError(f"--{name.replace('_', '-')} must be {' or '.join(choices)}")
     given["missing"], given["strip"] = tuple(given["missing"] or ()), given["strip"] or ""
+    if any(map(str.isdecimal, given["strip"])):
+        raise ValueError("--strip must not hold a digit, which every number would lose")
     return Dialect(**given)
 
 

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from xpfit._backends import Array
 
 Record = list[str]
+_PADDING = " \t\n\xa0\u202f\u3000\ufeff"
 
 
 class Block(NamedTuple):
@@ -28,13 +29,14 @@ class Block(NamedTuple):
     def record(self, place: int) -> Record:
         return [as_text(column[place].as_py()) for column in self.cells.itercolumns()]
 
-    def is_blank(self) -> Array:
-        blank = self.lengths <= self.cells.num_columns
-        for column in self.cells.itercolumns():
-            if not blank.any():
+    def reads(self, record: Record) -> Array:
+        """Whether each row is this one."""
+        same = self.lengths <= self.cells.num_columns
+        for column, cell in zip(self.cells.itercolumns(), record, strict=True):
+            if not same.any():
                 break
-            blank &= pc.binary_length(pc.utf8_trim_whitespace(column)).to_numpy() == 0
-        return blank
+            same &= pc.equal(pc.utf8_trim(column, _PADDING), cell).to_numpy()
+        return same
 
 
 class RowError(ValueError):

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 
 MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
-LIKE_GAPS = ("?", "-", "--", ".", "..", "...")
+LIKE_GAPS = ("?", "-", "--", ".", "..", "...", "ND", "nd", "n.d.", "NR", "NAN", "\\N", "#DIV/0!")
 LONGEST = 80  # no longer cell is tried as a figure, which keeps the patterns quick
 
 ABBREVIATED = "Rs|RS|[Kk]r|Fr"  # currencies that are written with a point

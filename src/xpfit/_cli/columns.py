@@ -79,7 +79,7 @@ def choose(
         elif kind != "nothing" or (header and header[j]):
             table.note(f"Column {names[j]!r} is left out: it holds {kind}.")
     goal = Column(names[aim], aim, None)
-    columns = _with_levels(table, columns, goal, forced)
+    columns = _with_levels(table, columns, goal, forced, asked)
     recipe = Recipe(tuple(columns), goal, degree, header is not None, width)
     if not (terms := recipe.names()):
         raise ValueError("no column is left to predict the target from. " + " ".join(table.notes))
@@ -101,23 +101,26 @@ def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) ->
         return "row labels" if j == 0 or name else "values under no name"
     if all(math.isfinite(numbers.of_word(cell)) for cell in distinct):
         return "numbers"
-    undressing = dict.fromkeys(map(ord, table.dialect.strip.replace("-", "")))
-    figures = {cell for cell in distinct if cells.is_figure(cell.translate(undressing).strip())}
-    figures.update(filter(cells.is_figure, distinct))
-    count = sum(cell in figures for cell in present)
-    mostly = 2 * len(figures) >= len(distinct) or 2 * count > len(present)
-    if mostly or j in (table.typed or ()):
-        return "numbers"  # the pass will name any cell that is not one
     if 2 * sum(bool(cells.DATE.fullmatch(cell)) for cell in distinct) > len(distinct):
         return "dates or times"
+    undressing = dict.fromkeys(map(ord, table.dialect.strip.replace("-", "")))
+    many = len(distinct) > min(MOST_CATEGORIES, max(len(present) / 2, 10))
+    figures = set(filter(cells.is_figure, distinct))
+    for cell in distinct if undressing else ():
+        is_code = cell[0].isalpha() and not many and j != place(table, table.dialect.target)
+        if not is_code and cells.is_figure(cell.translate(undressing).strip()):
+            figures.add(cell)
+    count = sum(cell in figures for cell in present)
+    mostly = 2 * len(figures) >= len(distinct) or 2 * count > len(present)
+    if mostly:
+        return "numbers"  # the pass will name any cell that is not one
     if 2 * sum(bool(cells.MEASURE.fullmatch(cell)) for cell in distinct) > max(len(distinct), 10):
         return "numbers"
-    many = len(distinct) > min(MOST_CATEGORIES, max(len(present) / 2, 10))
     return "identifiers or free text" if many or len(distinct) == len(present) > 2 else "categories"
 
 
 def _with_levels(
-    table: Table, columns: list[Column], target: Column, forced: Sequence[int]
+    table: Table, columns: list[Column], target: Column, forced: Sequence[int], asked: Sequence[int]
 ) -> list[Column]:
     """Read the categories that occur in complete rows. This takes a pass of its own."""
     found = {column: set[str]() for column in columns if column.levels is not None}
@@ -130,6 +133,11 @@ def _with_levels(
         if any(map(operator.gt, map(len, found.values()), limits)):
             break
     for column, levels in found.items():
+        is_text = len(levels) > MOST_CATEGORIES and not any(map(cells.is_figure, levels))
+        if is_text and column.place not in (*forced, *asked):
+            table.note(f"Column {column.name!r} is left out: it holds identifiers or free text.")
+            others = [other for other in columns if other != column]
+            return _with_levels(table, others, target, forced, asked)
         if column.place not in forced:
             _refuse_doubtful(column, levels)
         elif len(levels) > MOST_IF_ASKED:

@@ -51,6 +51,8 @@ class Syntax(NamedTuple):
         """Arrow takes every space for a delimiter, and a quote after a space for text."""
         if self.delimiter == " ":
             return _replaced(_replaced(text, r"[ \t]+", " "), r"(?m)^ | $", "")
+        if self.delimiter == "|":  # the rules of a drawn table
+            text = _replaced(text, r"(?m)^[-+|: ]*---[-+|: ]*$", "")
         edge = rf"(^|[\n{re.escape(self.delimiter)}])"
         if self.quotes is False or '"' not in text or ' "' not in text:
             return text
@@ -74,6 +76,8 @@ class Syntax(NamedTuple):
         return [found.get(row + 1) or next(regular) for row in range(len(cells) + len(odd))]
 
     def block(self, text: str, width: int) -> Block:
+        if width == 1 and '""' in text:  # a missing cell, which Arrow cannot tell from a blank line
+            text = _replaced(text, r'(?m)^""$', "NA")
         cells, odd = self._split(text, width)
         found = block.whole_rows(cells)
         if odd:
@@ -150,24 +154,25 @@ def syntax_of(path: Path, dialect: Dialect) -> Syntax:
 
 
 def _likely_delimiter(start: str, dialect: Dialect) -> str:
-    """The one that gives rows of one length and, since commas may be decimal, the most figures."""
+    """The one that gives the most rows of one length and, among equals, the most figures."""
     start = re.sub(r'"([^"\n]*)"', lambda cell: "0" if is_figure(cell[1]) else "a", start)
     lines = [line for line in start.replace(",\t", ",").split("\n")[:400] if line.strip()]
-    in_numbers = dialect.decimal_comma or "," in dialect.strip
-    if (
-        in_numbers
-        and lines
-        and not any(re.search(r"[;\t|]|,(?!\d)|\D,", x) for x in lines)
-        and "," not in lines[0]
-    ):
-        lines = [line.replace(",", ".") for line in lines]  # as in a single column
-    lines = lines[len(lines) // 2 :]
+    lower = lines[len(lines) // 2 :]
+    only_in_numbers = not any(re.search(r",(?!\d)|\D,", line) for line in lower)
 
-    def merit(delimiter: str) -> tuple[bool, float]:
-        rows = [line.split(delimiter) for line in lines if delimiter in line]
-        alike = max(collections.Counter(map(len, rows)).values(), default=0)
+    def merit(delimiter: str) -> tuple[int, float]:
+        rows = [line.split(delimiter) for line in lower if delimiter in line]
         cells = [cell.strip() for row in rows for cell in row][:5000]
-        return 2 * alike > len(lines), sum(map(is_figure, cells)) / max(len(cells), len(lines), 1)
+        figures = sum(map(is_figure, cells)) / max(len(cells), len(lower), 1)
+        lengths = collections.Counter(map(len, rows)).most_common(1)
+        if not lengths or 2 * lengths[0][1] <= len(lower):
+            return 0, figures
+        if delimiter == "," and only_in_numbers:  # these may be decimal, so any other comes first
+            return 1, figures
+        return 1 + sum(line.count(delimiter) + 1 == lengths[0][0] for line in lines), figures
 
     best = max(";\t|,", key=merit)
-    return best if any(merit(best)) or in_numbers else ","
+    if not (dialect.decimal_comma or "," in dialect.strip):
+        return best if any(merit(best)) else ","
+    is_one_column = best == "," and only_in_numbers and "," not in lines[0]
+    return ";" if is_one_column else best

@@ -16,6 +16,7 @@ class Dialect(NamedTuple):
     strip: str = ""
     missing: tuple[str, ...] = ()
     totals: str | None = None
+    target: str = ""
     fitting: bool = True
 
     def gaps(self, *, text: bool = False) -> tuple[str, ...]:

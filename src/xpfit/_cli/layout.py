@@ -1,6 +1,7 @@
 """Finds the header and the data among the first records of a sheet."""
 
 import collections
+import heapq
 import itertools
 import re
 from collections.abc import Sequence
@@ -9,6 +10,7 @@ from typing import NamedTuple
 from xpfit._cli.block import Record
 from xpfit._cli.cells import DATE, LIKE_GAPS, MISSING, YEAR, is_figure
 from xpfit._cli.dialect import Dialect
+from xpfit._cli.numbers import of_word
 from xpfit._errors import listed
 
 ALIGN = (
@@ -21,6 +23,7 @@ class Layout(NamedTuple):
     header: Record | None
     start: int  # the number of records above the data
     width: int
+    fewest: int  # the cells that a row must have
     text: list[int]  # the columns that are not mostly figures
     row_names: bool = False  # whether the header is assumed to lack a name for them
     spare_last: bool = False  # whether it is assumed to lack one for an empty last column
@@ -43,7 +46,7 @@ class _Body(NamedTuple):
 
     def is_data(self, record: Record) -> bool:
         figures, words = self.tally(record)
-        return len(record) >= self.width and figures > words
+        return len(record) >= self.width and figures > words and not _counts_columns(record)
 
     def is_title(self, record: Record) -> bool:
         short = len(record) < self.width - 1 or (self.width > 1 and not any(record[1:]))
@@ -53,7 +56,12 @@ class _Body(NamedTuple):
         """One stray word among the figures of a first row does not make it a header."""
         figures, words = self.tally(record)
         named = 2 * words >= len(self.numeric) and (words > 1 or not figures) and words > 0
+        named = named or _counts_columns(record)
         return named and len(record) >= self.width - 1 and not self.is_title(record)
+
+
+def _counts_columns(record: Record) -> bool:
+    return len(record) > 2 and all(cell == f"({j + 1})" for j, cell in enumerate(record))
 
 
 def find(records: Sequence[Record], dialect: Dialect) -> Layout:
@@ -75,36 +83,58 @@ def find(records: Sequence[Record], dialect: Dialect) -> Layout:
     elif not body.numeric:  # words alone: nothing can tell a header from data
         headers = [i for i in above[len(titles) :][:1] if not any(map(is_figure, records[i]))]
     elif len(headers) > 1:
-        shown = [f"row {i + 1} ({', '.join(filter(None, records[i]))[:40]})" for i in headers[-2:]]
-        best = max(headers[-2:], key=lambda i: sum(map(bool, records[i])) - ("#" in records[i][0]))
-        raise ValueError(
-            f"the header has several rows: {' and '.join(shown)}. "
-            f"Pick one with --header-row {best + 1}"
-        )
+        raise _several_headers(records, headers, dialect.target)
     # With no header beneath it, a lone word in a column of words is a row with missing cells.
     titles = [i for i in titles if len(records[i]) != body.width or 0 in body.numeric]
     start = max(headers or titles, default=-1) + 1
     data = [place for place in filled if place >= start]
-    rows = [records[place] for place in data]
     if headers:
-        found = Layout(records[headers[0]], start, body.width, text)
+        rows = [records[place] for place in data]
+        found = Layout(records[headers[0]], start, body.width, body.width, text)
         return _aligned(found, rows, dialect)._replace(more_header=[i + 1 for i in headers[1:]])
-    if dialect.header_row is None and _may_be_header(rows):
-        row = data[0] + 1
+    if dialect.header_row is None and (doubtful := _doubtful(records, data, dialect.target)):
+        row = doubtful[0] + 1
         raise ValueError(
             f"row {row} may be data or a header. Pass --header-row {row}, or 0 for none"
         )
-    return Layout(None, start, body.width, text)
+    return Layout(None, start, body.width, body.width, text)
+
+
+def _several_headers(records: Sequence[Record], headers: list[int], target: str) -> ValueError:
+    def merit(i: int) -> tuple[bool, int]:
+        return target in records[i], len(set(records[i]) - {""}) - ("#" in records[i][0])
+
+    best, second = heapq.nlargest(2, headers, key=merit)
+    shown = [f"row {i + 1} ({', '.join(filter(None, records[i]))[:40]})" for i in (best, second)]
+    return ValueError(
+        f"the header has several rows: {' and '.join(shown)}. Pick one with --header-row {best + 1}"
+    )
+
+
+def _doubtful(records: Sequence[Record], data: list[int], target: str) -> list[int]:
+    """The records among the data that may be a header after all."""
+    if _may_be_header([records[place] for place in data[:20]]):
+        return data[:1]
+    is_name = target and not is_figure(target)
+    return [place for place in data if is_name and target in records[place]]
 
 
 def _may_be_header(rows: Sequence[Record]) -> bool:
-    """Whether the first holds the columns' numbers, or years in order unlike those below."""
-    first, *others = ([cell for cell in row if is_figure(cell)] for row in rows[:20] or [[]])
+    """Whether the first numbers the columns, or holds years or even steps unlike those below."""
+    first, *others = ([cell for cell in row if is_figure(cell)] for row in rows or [[]])
     if len(first) < 2:
         return False
     years = [all(map(YEAR.fullmatch, cells)) for cells in (first, itertools.chain(*others))]
     in_order = sorted(set(first)) in (first, first[::-1])
-    return first == [*map(str, range(len(first)))] or (years == [True, False] and in_order)
+    stepped = _is_stepped(first) and not any(map(_is_stepped, others))
+    counted = first == [*map(str, range(len(first)))]
+    return counted or stepped or (years == [True, False] and in_order)
+
+
+def _is_stepped(cells: Sequence[str]) -> bool:
+    """As wavelengths are."""
+    steps = {round(b - a, 6) for a, b in itertools.pairwise(map(of_word, cells))}
+    return len(cells) > 4 and len(steps) == 1 and steps != {0}
 
 
 def _lower_half(records: list[Record]) -> list[Record]:
@@ -140,12 +170,15 @@ def _aligned(found: Layout, rows: Sequence[Record], dialect: Dialect) -> Layout:
     blanks, lacking = [""] * width, width - len(header)
     left = found._replace(header=(header + blanks)[:width])
     right = found._replace(header=(blanks + header)[-width:])
+    if dialect.align_header == "left" and lacking < 0:  # rows may omit their empty last cells
+        beyond = range(width, len(header))
+        return found._replace(width=len(header), text=[*found.text, *beyond])
     if dialect.align_header:
         return left if dialect.align_header == "left" else right
     if lacking <= 0 and not any(header[width:]):
         return left
     if lacking > 0 and not any(any(row[width - 1 :]) for row in rows):
-        return left._replace(spare_last=True)
+        return left._replace(fewest=width - 1, spare_last=True)
     names_them = re.fullmatch(r"(?i)id|index|row|no\.?|name", header[0] if header else "")
     if lacking == 1 and width > 2 and not names_them and _are_row_names([row[0] for row in rows]):
         return right._replace(row_names=True)

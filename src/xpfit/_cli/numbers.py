@@ -76,8 +76,8 @@ def _stripped(text: pa.Array, strip: str) -> pa.Array:
     if letters:  # the point of an abbreviation is not decimal
         text = pc.replace_substring_regex(text, rf"({ABBREVIATED})\.", r"\1")
     for mark in marks:
-        if mark in ",.":  # before fewer than three digits it is decimal, and spoils the cell
-            decimal = rf"{re.escape(mark)}[0-9]{{1,2}}([^0-9{mark}]|$)"
+        if mark in ",.":  # after a lone 0 or before under three digits, it spoils the cell
+            decimal = rf"^[^0-9]*0[{mark}]|[{mark}][0-9]{{1,2}}([^0-9{mark}]|$)"
             text = pc.replace_substring_regex(text, decimal, "?")
         text = pc.replace_substring(text, mark, "")
     if " " in marks:
@@ -103,3 +103,12 @@ def decimal_marks(column: pa.Array, values: Array, dialect: Dialect) -> set[str]
     numbers = column.filter(np.isfinite(values))
     kept = (mark for mark in ",." if mark not in dialect.strip)
     return {mark for mark in kept if pc.any(pc.match_substring(numbers, mark)).as_py()}
+
+
+def units(column: pa.Array, values: Array, dialect: Dialect) -> set[str]:
+    """The words that were stripped from a column's numbers, each in the singular."""
+    if not (any(map(str.isalpha, dialect.strip)) and pa.types.is_string(column.type)):
+        return set()
+    numbers = column.filter(np.isfinite(values))
+    words = pc.replace_substring_regex(numbers, r"[0-9.,][eE][+-]?[0-9]|\PL", "")
+    return {re.sub(r"(?<=..)s$", "", word) for word in pc.unique(words).to_pylist() if word}

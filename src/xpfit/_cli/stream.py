@@ -12,13 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xpfit._backends import Array
-from xpfit._cli import advice, categories, closing, numbers
+from xpfit._cli import advice, categories, closing, numbers, totals
 from xpfit._cli.block import Block, RowError, as_text
-from xpfit._cli.cells import are_truths
+from xpfit._cli.cells import LIKE_GAPS, are_truths, is_figure
 from xpfit._cli.dialect import quoted
 from xpfit._cli.layout import ALIGN
 from xpfit._cli.recipe import Column
 from xpfit._cli.table import Piece, Table, head_rows
+from xpfit._errors import listed
 
 _BATCH_CELLS, _BATCH_ROWS = 1_000_000, 1024  # a batch has the more of the two
 _THREADS = min(os.cpu_count() or 1, 8)
@@ -35,7 +36,8 @@ class Pass:
         self._is_text = np.array([column.levels is not None for column in columns], bool)
         dressed = table.dialect.strip or table.dialect.decimal_comma or table.dialect.missing
         self._plain = table.typed is None and not dressed  # so far, one call reads all the numbers
-        self._marks: dict[int, set[str]] = {column.place: set() for column in columns}
+        self._marks = {column.place: set[str]() for column in columns}
+        self._units = {column.place: set[str]() for column in columns}
 
     def rows(self) -> Iterator[Block]:
         """The rows of data."""
@@ -52,16 +54,21 @@ class Pass:
             raise ValueError("the file has no rows of data")
         if names and pc.count_distinct(pa.chunked_array(names)).as_py() < done:
             raise ValueError(f"the header lacks a name, and the first column repeats. {ALIGN}")
-        self.left_out += end.totals
+        self.left_out += end.totals.total()
         self._report(end.totals)
 
-    def _report(self, totals: int) -> None:
+    def _report(self, dropped: collections.Counter[str]) -> None:
         table, strip = self.table, quoted(self.table.dialect.strip + ".")
         for row in table.layout.more_header:
             table.note(f"Row {row} is taken as more of the header.")
-        if totals:
+        if table.layout.row_names:
+            table.note("The first column is taken to have no name; see --align-header.")
+        if dropped:
             kept = "" if table.dialect.totals else "; --totals keep would fit them"
-            table.note(f"{totals:,} rows that are labelled as totals are left out{kept}.")
+            labels = listed([*dropped], 8)
+            table.note(f"{dropped.total():,} rows are left out as totals ({labels}){kept}.")
+        for column in (c for c in self.columns if len(self._units[c.place]) > 1):
+            raise ValueError(f"column {column.name!r} {advice.mixes(self._units[column.place])}")
         for column in (c for c in self.columns if "." in self._marks[c.place]):
             cure = f"If the points group thousands, pass --strip {strip}"
             if "," in self._marks[column.place]:
@@ -109,11 +116,18 @@ class Pass:
         plain = set() if values is None else set(numeric)
         if values is None or len(numeric) < len(self.columns):
             values = self._by_column(block, values)
-        block = block._replace(values=values.T, labels=closing.labels(table, block, plain))
-        # In a single column, a blank row is a missing cell.
+        block = block._replace(values=values.T, labels=totals.labels(table, block, plain))
         if table.typed is None and table.layout.width > 1 and not plain:
-            block = block.take(~block.is_blank())
+            block = self._without_fillers(block)  # in a single column, a blank is a missing cell
         return block, len(whole.rows)
+
+    def _without_fillers(self, block: Block) -> Block:
+        """Blank rows, and the header again, as where files were joined."""
+        header, fillers = self.table.layout.header, block.reads([""] * self.table.layout.width)
+        if header and not any(map(is_figure, header)) and (again := block.reads(header)).any():
+            self.table.note("Rows that repeat the header are passed over.")
+            fillers |= again
+        return block.take(~fillers)
 
     def _at_once(self, block: Block, places: Sequence[int]) -> Array | None:
         """A row of values for each of these columns, if all their cells are bare numbers."""
@@ -140,6 +154,7 @@ class Pass:
         dialect = self.table.dialect
         values = numbers.read(cells, dialect, truths=place in self.table.truths)
         self._marks[place].update(numbers.decimal_marks(cells, values, dialect))
+        self._units[place].update(numbers.units(cells, values, dialect))
         return values
 
     def _check(self, block: Block) -> None:
@@ -147,7 +162,7 @@ class Pass:
         spare = pc.unique(block.cells.column(width - 1)).to_pylist() if layout.spare_last else []
         if any(map(as_text, spare)):
             raise ValueError(f"the header lacks a name, and the last column is not empty. {ALIGN}")
-        if (odd := (block.lengths < width - layout.spare_last) | (block.lengths > width)).any():
+        if (odd := (block.lengths < layout.fewest) | (block.lengths > width)).any():
             row, length = block.rows[odd][0], block.lengths[odd][0]
             raise ValueError(f"row {row} has {length} cells, but the others have {width}")
         if (bad := np.isinf(block.values)).any():
@@ -162,7 +177,7 @@ def sample(table: Table) -> list[list[str]]:
 
     The table learns from them which columns are true or false.
     """
-    wanted, gaps = head_rows(table.layout.width), set(table.dialect.gaps())
+    wanted, gaps = head_rows(table.layout.width), {*table.dialect.gaps(), *LIKE_GAPS}
     found: list[list[str]] = [[] for _ in table.names]
     for block in Pass(table).rows():
         for cells, column in zip(found, block.cells.itercolumns(), strict=True):

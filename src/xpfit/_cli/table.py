@@ -147,7 +147,9 @@ def _parquet(path: Path, dialect: Dialect) -> Table:
     with path.open("rb") as file:
         schema = parquet.read_schema(file)
     names, width = schema.names, len(schema)
-    declared = json.loads((schema.metadata or {}).get(b"pandas", "{}")).get("index_columns", [])
+    pandas = json.loads((schema.metadata or {}).get(b"pandas", "{}"))
+    periods = [x["name"] for x in pandas.get("columns", []) if "period" in str(x["numpy_type"])]
+    declared = pandas.get("index_columns", []) + periods
     index = frozenset(j for j, name in enumerate(names) if name in declared)
     typed = frozenset(j for j, kind in enumerate(schema.types) if _is_number(kind))
 
@@ -163,7 +165,7 @@ def _parquet(path: Path, dialect: Dialect) -> Table:
             )
             yield from (functools.partial(converted, batch) for batch in batches)
 
-    found = Layout(names, 0, width, [j for j in range(width) if j not in typed])
+    found = Layout(names, 0, width, width, [j for j in range(width) if j not in typed])
     return Table(pieces, found, dialect, typed, index)
 
 
