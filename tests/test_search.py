@@ -44,6 +44,7 @@ FOUND = [
     137059,
     236939,
     303199,
+    467199,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]

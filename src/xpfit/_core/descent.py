@@ -118,6 +118,7 @@ class Problem(NamedTuple):
     dependent: Array  # (1, n): whether each column takes part in a dependence
     status: Array
     limits: Array = None  # on raw rows, the gradient that each term may have at the optimum
+    damping: Array = None  # on the factor, the roots of a penalty that is in the residual but not J
 
 
 def pose(source: Source, ridge: Array, epochs: int, plan: Plan) -> Problem:
@@ -181,7 +182,7 @@ def _on_factor(
         # The result is the start plus a change, and keeps the rounding of both.
         distance = xp.sqrt(be.squares(system.norms.mT * coef)) + xp.abs(x_mean @ coef) / share
         error = error + xp.where(system.y_norm > 0, eps(be) * system.condition * distance, 0.0)
-    allowed = targets(be, plan.dtype).descent
+    allowed, damping = targets(be, plan.dtype).descent, (xp.sqrt(system.damping) * share).mT
     return Problem(
         operator=OnFactor(
             matrix=xp.concat([top, below], axis=-2),
@@ -196,13 +197,14 @@ def _on_factor(
         ),
         residual=xp.concat([level, body * share], axis=-2),
         origin=origin,
-        rest=(rest * share) ** 2,
+        rest=(rest * share) ** 2 + be.squares(damping * estimate.coef),
         size=estimate.size * share,
         blurred=error > allowed * xp.maximum(estimate.size, system.y_norm),
         noise=be.full((1, 1), eps(be)),
         flattest=be.full((1, 1), math.inf),
         dependent=system.dependent,
         status=status,
+        damping=damping * gain.mT,
     )
 
 

@@ -78,7 +78,10 @@ def loss_and_status(
         """The residual that descent updates drifts from that of the rounded solution."""
         coef, intercept = (as_stored(be, x, plan.dtype) for x in outcome[:2])
         change = be.cast(problem.frame.from_caller(be, coef, intercept), dtype)
-        return loss_at(be, problem, problem.origin + problem.operator.forward(be, change))
+        loss = loss_at(be, problem, problem.origin + problem.operator.forward(be, change))
+        if problem.damping is None:
+            return loss
+        return loss - be.squares(problem.damping * change[..., 1:, :]) / 2
 
     drift = eps(be, plan.dtype) ** 0.5 + (1000 * problem.noise) ** 2
     fallen = state.loss < drift * loss_at(be, problem, problem.residual)

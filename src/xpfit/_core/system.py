@@ -27,6 +27,7 @@ class System(NamedTuple):
     rank: Array
     dependent: Array  # whether each column takes part in a dependence
     bent: Array  # whether the norm that the solution minimises is not the caller's
+    damping: Array  # a further penalty, which R has and the rest has not
     y_norm: Array  # of the centred targets
     cancellation: Array  # the share of y's squares by which ``rest²`` may be off
     gains: Array = 1.0  # on a path, what each further ridge leaves of each column of the root
@@ -48,7 +49,9 @@ def from_moments(be: Backend, found: Moments, penalty: Array, dtype: Any, stored
     growth = be.xp.max(found.gross / (found.squares + tiny(be)), axis=-1, keepdims=True)
     rounding = ROUNDING * eps(be, dtype) * growth
     error = system.error + rounding * system.condition**2
-    return system._replace(error=error, cancellation=rounding / 4)
+    # The loads come by a product with the root, whose terms cancel as far as it stretches.
+    cancellation = rounding / 4 * (1 + system.stretch / 8)
+    return system._replace(error=error, cancellation=cancellation)
 
 
 @compiled
@@ -116,7 +119,7 @@ def from_factor(
         span = row_space(be, factor.R, tail, noise, scale, penalty)
         reduced, root = _within(be, factor, penalty, span)
         system = _assess(be, reduced, root, squares, penalty, span.dependent, stored)
-        return system._replace(rank=span.rank, bent=span.bent)
+        return system._replace(rank=span.rank, bent=span.bent, damping=span.damping)
 
     def of_full_rank(factor: Factor) -> System:
         reduced, root = _with_ridge(be, factor, penalty)
@@ -210,6 +213,7 @@ def _assess(
         rank=count,
         dependent=dependent,
         bent=be.full(stretch.shape, False, xp.bool),
+        damping=be.full(norms.shape, 0.0),
         y_norm=xp.sqrt(be.squares(factor.qy) + factor.rest**2),
         cancellation=xp.zeros_like(stretch),
     )
