@@ -227,3 +227,14 @@ def test_a_ridge_on_a_total_beside_a_timestamp_that_float32_hardly_resolves(seco
         fit = solve(routes.accumulated(NUMPY, case), ridge=1.0)
         assert_close(fit.coef, exact(case.X, case.y, ridge=1.0)[1], 1e-3)
         assert_close(fit.loss, case.cost(fit.intercept, fit.coef), 0.01)
+
+
+@pytest.mark.parametrize("options", [{}, {"tol": 0, "epochs": 20}], ids=["converged", "20 epochs"])
+def test_the_loss_of_descent_in_a_close_fit_of_correlated_columns(options):
+    rng = np.random.default_rng(0)
+    for gap, noise in 10 ** -rng.uniform([3, 4], [5, 6], (60, 2)):
+        X = rng.standard_normal((100, 4))
+        X[:, 1] = X[:, 0] + gap * X[:, 1]
+        case = Case(X, X @ [1, 1, 2, 3] + noise * rng.standard_normal(100))
+        fit = xpfit.gradient_descent(case.X, case.y, **options)
+        assert_close(fit.loss, case.cost(fit.intercept, fit.coef), 0.01)
