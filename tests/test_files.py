@@ -340,6 +340,7 @@ def repeating(first):
         "a header alone": (HEADER, [], "no rows"),
         "a short row": (inserted("1,Ely,2"), [], "row 50 has 3 cells"),
         "a long row": (inserted("1,Ely,2,3,4"), [], "row 50 has 5 cells"),
+        "a comma in the last name": (CLEAN + "Bank of New York, Inc,1,2,3\n", [], "has 5 cells"),
         "cut short": (CLEAN + "1.5,Ely", [], "row 62 has 2 cells"),
         "a word": (inserted("1,Ely,two,3"), [], "'two' in row 50"),
         "an underscore": (inserted("1,Ely,1_5,3"), [], "'1_5' in row 50"),

@@ -88,8 +88,8 @@ class Closing:
         if self.table.typed is not None:
             return False
         if not layout.fewest <= block.lengths[place] <= layout.width:  # a comma may part a sentence
-            is_sentence = bool(_PROSE.search(record[0])) or record[0].count(" ") > 2
-            return is_sentence or not any(map(is_figure, record))
+            is_phrase = record[0].count(" ") > 2 and block.lengths[place] < layout.fewest
+            return is_phrase or bool(_PROSE.search(record[0])) or not any(map(is_figure, record))
         filled = [j for j, cell in enumerate(record) if cell]
         if len(filled) != 1 or is_figure(cell := record[filled[0]]):
             return not filled

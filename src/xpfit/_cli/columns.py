@@ -103,13 +103,8 @@ def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) ->
         return "numbers"
     if 2 * sum(bool(cells.DATE.fullmatch(cell)) for cell in distinct) > len(distinct):
         return "dates or times"
-    undressing = dict.fromkeys(map(ord, table.dialect.strip.replace("-", "")))
     many = len(distinct) > min(MOST_CATEGORIES, max(len(present) / 2, 10))
-    figures = set(filter(cells.is_figure, distinct))
-    for cell in distinct if undressing else ():
-        is_code = cell[0].isalpha() and not many and j != place(table, table.dialect.target)
-        if not is_code and cells.is_figure(cell.translate(undressing).strip()):
-            figures.add(cell)
+    figures = _figures(table, j, distinct, many)
     count = sum(cell in figures for cell in present)
     mostly = 2 * len(figures) >= len(distinct) or 2 * count > len(present)
     if mostly:
@@ -117,6 +112,17 @@ def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) ->
     if 2 * sum(bool(cells.MEASURE.fullmatch(cell)) for cell in distinct) > max(len(distinct), 10):
         return "numbers"
     return "identifiers or free text" if many or len(distinct) == len(present) > 2 else "categories"
+
+
+def _figures(table: Table, j: int, distinct: Sequence[str], many: bool) -> set[str]:
+    """Those as they stand, and those that ``--strip`` bares, unless they are codes such as C1."""
+    found, strip = set(filter(cells.is_figure, distinct)), table.dialect.strip.replace("-", "")
+    if not strip:
+        return found
+    if not many and j != place(table, table.dialect.target):
+        distinct = [cell for cell in distinct if not cell[0].isalpha()]
+    undressing = dict.fromkeys(map(ord, strip))
+    return found | {x for x in distinct if cells.is_figure(x.translate(undressing).strip())}
 
 
 def _with_levels(

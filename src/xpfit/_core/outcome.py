@@ -81,7 +81,7 @@ def loss_and_status(
         loss = loss_at(be, problem, problem.origin + problem.operator.forward(be, change))
         if problem.damping is None:
             return loss
-        return loss - be.squares(problem.damping * change[..., 1:, :]) / 2
+        return xp.abs(loss - be.squares(problem.damping * change[..., 1:, :]) / 2)
 
     drift = eps(be, plan.dtype) ** 0.5 + (1000 * problem.noise) ** 2
     fallen = state.loss < drift * loss_at(be, problem, problem.residual)
