@@ -206,11 +206,13 @@ def test_a_target_orthogonal_to_the_columns_is_read_once(passes):
 
 
 @QUICK
+@pytest.mark.parametrize("third", [0, 1e11])
 @pytest.mark.parametrize("seed", range(6))
-def test_a_ridge_on_wide_rows_with_two_large_columns_that_are_nearly_parallel(library, seed):
+def test_a_ridge_on_wide_rows_with_two_large_columns_that_are_nearly_parallel(library, seed, third):
     rng = np.random.default_rng(seed)
     X = rng.standard_normal((7, 2)) @ rng.standard_normal((2, 20)) + 1e-7 * rng.random((7, 20))
     X[:, :2] = 3e6 * rng.standard_normal((7, 1)) * [1, 0.7] + 1e-7 * rng.random((7, 2))
+    X[:, 2] += third * rng.standard_normal(7)
     X[1] = X[2]
     case = Case(X, X @ (rng.standard_normal(20) / X.std(0)), ridge=1.0)
     assert case.error(host(library.solve(case.X, case.y, ridge=1.0).coef)) < 1e-12
