@@ -240,3 +240,15 @@ def test_the_loss_of_descent_in_a_close_fit_of_correlated_columns(options):
         case = Case(X, X @ [1, 1, 2, 3] + noise * rng.standard_normal(100))
         fit = xpfit.gradient_descent(case.X, case.y, **options)
         assert_close(fit.loss, case.cost(fit.intercept, fit.coef), 0.01)
+
+
+def test_refinement_does_not_undo_the_damping_of_a_small_ridge():
+    """At the minimum of |Xθ - y|² + |Dθ|², the second term is at most a quarter of |y|²."""
+    rng = np.random.default_rng(0)
+    for _ in range(100):
+        large = 1e4 * rng.standard_normal((7, 3)) @ rng.standard_normal((3, 7))
+        X = np.float32(np.c_[large, 1e-4 * rng.standard_normal((7, 4))])
+        case = Case(X, np.float32(rng.standard_normal(7)), ridge=1e-9)
+        coef = xpfit.normal_equation(case.X, case.y, ridge=case.ridge).coef
+        damping = 2 ** np.round(np.log2(case.noise)) / 8  # wide rows take powers of two
+        assert np.linalg.norm(damping * coef) <= np.linalg.norm(case.centred[:, -1]) / 2

@@ -45,6 +45,7 @@ FOUND = [
     236939,
     303199,
     467199,
+    825119,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]

@@ -37,6 +37,7 @@ class _Demand(NamedTuple):
     accuracy: float
     per_condition: float
     loss: float | None
+    at_most: float = 0.01  # whatever the condition
 
 
 class Decomposition(NamedTuple):
@@ -96,7 +97,10 @@ def compress(source: Source) -> tuple[Factor, Array]:
     if source.wide:
         source, factor, _, status = _of_wide(source, 0.0, True)
     else:
-        demand = _Demand(0.0, 3 * ROUNDING * eps(be, source.dtype), targets(be, source.dtype).loss)
+        aims = targets(be, source.dtype)
+        demand = _Demand(0.0, 3 * ROUNDING * eps(be, source.dtype), aims.loss)
+        if source.dtype != be.wide:  # a fit from this factor will take it to be in the widest float
+            demand = demand._replace(at_most=aims.kept_factor)
         start = first_rung(source, 0.0, True)
         (source, system, status), lacking = _by_cholesky(source, 0.0, True, demand, start)
         factor = be.branch(
@@ -152,7 +156,7 @@ def _by_cholesky(
 @compiled
 def _lacking(be: Backend, system: System, status: Array, demand: _Demand) -> Array:
     error = system.error
-    like_a_qr = (error <= demand.per_condition * system.condition) & (error < 0.01)
+    like_a_qr = (error <= demand.per_condition * system.condition) & (error < demand.at_most)
     lacking = ~((error <= demand.accuracy) | like_a_qr)
     if demand.loss is not None:
         estimate = refine.solve(be, system)

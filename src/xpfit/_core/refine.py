@@ -192,6 +192,7 @@ def _corrected(
     rise = residuals / centre.weight if intercept else xp.zeros_like(residuals)
     squares = squares + xp.sum(pull * old.coef, axis=-2, keepdims=True) - rise * residuals
     slope = gradient - centre.offset[..., :n].mT * residuals - pull
+    slope = slope - system.damping.mT * old.coef  # or the steps would undo the damping
     whitened = xp.where(system.error < 0.5, system.root.mT @ slope, 0.0)
     step = system.root @ (system.gains * whitened)
     gained = xp.sum(system.gains * whitened**2, axis=-2, keepdims=True)
