@@ -526,3 +526,13 @@ def test_a_period_in_parquet_is_no_feature(fit):
 def test_a_missing_last_cell_of_one_column_keeps_its_prediction(cli, fit):
     fit("x,y\n1,2\n2,4\n", "--save", "model")
     assert cli("predict", "model", written('x\n1\n""\n\n')).split()[1:] == ["2.0", '""']
+
+
+def test_a_missing_cell_of_one_column_is_not_the_category_named_na(cli, fit):
+    fit("k,y\nNA,1\nb,3\nNA,1\nb,3\n", "--missing", "", "--save", "model")
+    assert cli("predict", "model", written('k\n""\nNA\n""\n')).split()[1:] == ['""', "1.0", '""']
+
+
+def test_categories_are_counted_in_all_the_rows_when_a_text_column_is_left_out(fit):
+    rows = "".join(f"{'ab'[i // 580]},k{i // 5},{i % 7}\n" for i in range(600))
+    assert "one category" not in " ".join(fit("group,note,y\n" + rows)["notes"])

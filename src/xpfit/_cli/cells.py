@@ -4,7 +4,8 @@ import functools
 import re
 from collections.abc import Iterable
 
-MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", "<NA>")
+GAP = "<NA>"  # unlike NA, it is never a name
+MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", GAP)
 LIKE_GAPS = ("?", "-", "--", ".", "..", "...", "ND", "nd", "n.d.", "NR", "NAN", "\\N", "#DIV/0!")
 LONGEST = 80  # no longer cell is tried as a figure, which keeps the patterns quick
 

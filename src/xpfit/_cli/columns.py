@@ -151,6 +151,7 @@ def _with_levels(
             raise ValueError(
                 f"column {column.name!r} has over {MOST_IF_ASKED:,} categories. {cure}"
             )
+    for column, levels in found.items():  # only now are they known to be all
         if len(levels) == 1:
             table.note(f"Column {column.name!r} has one category, so it adds nothing.")
     return [

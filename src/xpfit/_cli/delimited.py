@@ -15,7 +15,7 @@ from pyarrow import csv
 
 from xpfit._cli import block
 from xpfit._cli.block import Block, Record, RowError
-from xpfit._cli.cells import is_figure
+from xpfit._cli.cells import GAP, is_figure
 from xpfit._cli.dialect import Dialect
 
 _LONGEST_ROW = 1 << 26  # characters
@@ -77,7 +77,7 @@ class Syntax(NamedTuple):
 
     def block(self, text: str, width: int) -> Block:
         if width == 1 and '""' in text:  # a missing cell, which Arrow cannot tell from a blank line
-            text = _replaced(text, r'(?m)^""$', "NA")
+            text = _replaced(text, r'(?m)^""$', GAP)
         cells, odd = self._split(text, width)
         found = block.whole_rows(cells)
         if odd:

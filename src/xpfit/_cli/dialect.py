@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xpfit._cli.cells import MISSING
+from xpfit._cli.cells import GAP, MISSING
 
 
 class Dialect(NamedTuple):
@@ -21,7 +21,7 @@ class Dialect(NamedTuple):
 
     def gaps(self, *, text: bool = False) -> tuple[str, ...]:
         """Among categories, NA may be a name, so there the user's words replace the usual ones."""
-        usual = ("",) if text and self.missing else MISSING
+        usual = ("", GAP) if text and self.missing else MISSING
         return (*usual, *(word.strip() for word in self.missing))
 
 
