@@ -106,8 +106,7 @@ def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) ->
     many = len(distinct) > min(MOST_CATEGORIES, max(len(present) / 2, 10))
     figures = _figures(table, j, distinct, many)
     count = sum(cell in figures for cell in present)
-    mostly = 2 * len(figures) >= len(distinct) or 2 * count > len(present)
-    if mostly:
+    if 2 * len(figures) >= len(distinct) or 2 * count > len(present):
         return "numbers"  # the pass will name any cell that is not one
     if 2 * sum(bool(cells.MEASURE.fullmatch(cell)) for cell in distinct) > max(len(distinct), 10):
         return "numbers"

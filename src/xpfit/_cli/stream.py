@@ -56,9 +56,10 @@ class Pass:
             raise ValueError(f"the header lacks a name, and the first column repeats. {ALIGN}")
         self.left_out += end.totals.total()
         self._report(end.totals)
+        self._check_spellings()
 
     def _report(self, dropped: collections.Counter[str]) -> None:
-        table, strip = self.table, quoted(self.table.dialect.strip + ".")
+        table = self.table
         for row in table.layout.more_header:
             table.note(f"Row {row} is taken as more of the header.")
         if table.layout.row_names:
@@ -67,8 +68,13 @@ class Pass:
             kept = "" if table.dialect.totals else "; --totals keep would fit them"
             labels = listed([*dropped], 8)
             table.note(f"{dropped.total():,} rows are left out as totals ({labels}){kept}.")
-        for column in (c for c in self.columns if len(self._units[c.place]) > 1):
-            raise ValueError(f"column {column.name!r} {advice.mixes(self._units[column.place])}")
+
+    def _check_spellings(self) -> None:
+        """Each column must keep to one unit and one decimal mark."""
+        table, strip = self.table, quoted(self.table.dialect.strip + ".")
+        for column in self.columns:
+            if len(units := self._units[column.place]) > 1:
+                raise ValueError(f"column {column.name!r} {advice.mixes(units)}")
         for column in (c for c in self.columns if "." in self._marks[c.place]):
             cure = f"If the points group thousands, pass --strip {strip}"
             if "," in self._marks[column.place]:

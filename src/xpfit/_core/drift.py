@@ -17,7 +17,7 @@ def assessed(be: Backend, system: System, ridges: Array, stored: Any) -> System:
     """The system with its stretch outside the span, which is 0 unless the ridge holds that part."""
     xp, noise = be.xp, rank.noise(be, system.factor.centre, system.squares, stored)
     stretch = xp.max(_stretches(be, system, ridges), axis=-1, keepdims=True)
-    held = rank.holds(be, xp.zeros_like(noise) + ridges, noise) & ~system.bent
+    held = rank.holds(be, ridges, noise) & ~system.bent
     return system._replace(outside=xp.where(held, stretch, 0.0))
 
 
