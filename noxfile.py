@@ -3,14 +3,16 @@
 import shutil
 import sys
 import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import nox
 
 ROOT = Path(__file__).parent
-IN_PARALLEL = ["-q", "-n", "auto", "--maxprocesses", "4"]
+IN_PARALLEL = ["-q", "-n", "auto", "--maxprocesses", "4", "--dist", "loadgroup"]
 # Idle threads of one worker would otherwise spin on the cores that the others need.
 NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "10"}
+ACCURACY = "tests/test_accuracy.py"
 nox.options.default_venv_backend = "none"
 
 
@@ -43,9 +45,19 @@ def wheel(session):
 
 
 @nox.session
-def tests(session):
+def accuracy(session):
+    """The promised digits, from the very machine code that XLA makes for users."""
     session.env.update(NO_SPINNING)
-    tool(session, "pytest", *IN_PARALLEL, *session.posargs)
+    tool(session, "pytest", *IN_PARALLEL, ACCURACY, *session.posargs)
+
+
+@nox.session
+def tests(session):
+    """All the rest. Most of their time is XLA's, whose older code generator takes half as long."""
+    session.env.update(NO_SPINNING)
+    if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts at a flag that it does not know
+        session.env["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+    tool(session, "pytest", *IN_PARALLEL, "--ignore", ACCURACY, *session.posargs)
 
 
 @nox.session(venv_backend="venv", default=False)

@@ -8,8 +8,14 @@ from libraries import EAGER, JITTED, SINGLE
 from xpfit._data.rows import Source
 
 
+def _param(library):
+    """Tests that can reuse each other's compiled code go to the same worker."""
+    marks = [pytest.mark.xdist_group(library.name)] if "jax" in library.name else []
+    return pytest.param(library, id=library.name, marks=marks)
+
+
 def _fixture(libraries):
-    @pytest.fixture(params=libraries, ids=lambda library: library.name)
+    @pytest.fixture(params=[*map(_param, libraries)])
     def library(request):
         with request.param.scope():
             yield request.param
