@@ -14,7 +14,7 @@ import pytest
 from command import BODY, CLEAN, FRAME, HEADER, assert_the_clean_fit, written
 from libraries import assert_close
 
-from xpfit._cli import stream, table
+from xpfit._cli import delimited, stream, table
 
 LIMITS = {
     "short": [],
@@ -22,6 +22,7 @@ LIMITS = {
         (table, "_HEAD_CELLS", 1),
         (table, "_HEAD_ROWS", 30),
         (table, "_PIECE", 4000),
+        (delimited, "_BLOCK", 1536),
     ],
     "in pieces": [(table, "_HEAD_CELLS", 1), (table, "_HEAD_ROWS", 30), (table, "_PIECE", 300)],
 }
@@ -127,7 +128,7 @@ def test_real_files(cli, reference, name, first, options):
         "a delimiter after some": CLEAN.replace("5\n", "5,\n"),
         "ids": FRAME.assign(customer_id=range(100, 160)).to_csv(index=False),
         "pandas' index": FRAME.to_csv(),
-        "R's row names": FRAME.to_csv().removeprefix(","),
+        "R's row names": FRAME.set_axis(range(1, 61)).to_csv(index_label=False),
         "all quoted": FRAME.to_csv(index_label="id", quoting=1),
         "keys and dates": FRAME.assign(key=[f"k{i}" for i in range(60)], day="2026-01-02")[
             ["key", "day", *FRAME]
@@ -225,6 +226,17 @@ SUMMED = "{0[a]:.4f},{1},{0[b]:.4f},{0[y]:.4f}"
         "percent": (with_b("{} %".format), [0], 0),
         "two headers": (f"{HEADER}\nm,,kg,s\n{BODY}", [0], 0),
         "a name too few": (HEADER + "\n" + BODY.replace("\n", ",7\n"), [0], 0),
+        "no name for a count from 0": (FRAME.to_csv(index_label=False), [1], 0),
+        "escaped quotes": (
+            with_note([f'"{i}", C:\\' for i in range(60)], doublequote=False, escapechar="\\"),
+            [0],
+            0,
+        ),
+        "a gap's word in the first row": (
+            inserted("none,Ely,none,none", 2) + "1,Ely,none,2\n",
+            [0],
+            2,
+        ),
         "a first name too many": (f"#,{CLEAN}", [1], 0),
         "a total at the top": (inserted("1,Total,2,3", 2), [0], 1),
         "gaps alone in the first row": (inserted("?,?,?,?", 2), [0], 1),
@@ -356,6 +368,26 @@ def repeating(first):
         ),
         "a total with no label": ("x,y\n1,3\n2,5\n3,7\n4,9\n5,11\n15,35\n", [], "row 7 adds up"),
         "wavelengths for names": ("400,410,420,430,440\n1,2,4,3,5\n", [], "--header-row 1"),
+        "two wavelengths above fractions": (
+            re.sub("a,town,b,y", "400,k,450,500", CLEAN),
+            [],
+            "row 1 may",
+        ),
+        "doses far from their counts": (
+            "k,10,20\n" + "a,900,950\nb,930,990\n" * 30,
+            [],
+            "row 1 may",
+        ),
+        "two currencies to strip": (
+            with_b("${}".format) + "1,Ely,€2,3\n",
+            ["--strip", "$€"],
+            "mixes",
+        ),
+        "steps that a short header names": (
+            repeating(lambda i: i + 1).replace("year", "step"),
+            [],
+            "--align-header left",
+        ),
         "a digit to strip": (CLEAN, ["--strip", "m2"], "digit"),
         "a point after zero": ("x,y\n1.000,1\n0.125,2\n", ["--strip", "."], "decimal point"),
         "two units to strip": (
@@ -498,6 +530,12 @@ def test_advice_on_one_column_spares_the_multipliers_of_another(fit):
 
 def test_dropping_totals_spares_a_name_like_a_statistic(fit):
     text = inserted("1,Subtotal,2,3").replace("Rye", "SD") + "1,Ely,,3\n1,Max,2,3\n"
+    assert_the_clean_fit(fit(text, "--totals", "drop"), 3)
+
+
+@pytest.mark.parametrize("row", range(20, 32))  # a piece ends within some of these
+def test_dropping_totals_takes_the_statistics_beside_a_mean(fit, row):
+    text = inserted("1,Min,2,3\n1,Mean,2,3\n1,SD,2,3", row)
     assert_the_clean_fit(fit(text, "--totals", "drop"), 3)
 
 

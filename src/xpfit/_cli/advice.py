@@ -4,8 +4,10 @@ import re
 from collections.abc import Iterable, Sequence
 
 import numpy as np
+import pyarrow as pa
 
 from xpfit._backends import Array
+from xpfit._cli import numbers
 from xpfit._cli.block import Block, as_text
 from xpfit._cli.cells import LONGEST, MEASURE, is_figure
 from xpfit._cli.dialect import Dialect, quoted
@@ -17,7 +19,6 @@ _EVIDENCE = 5000  # the cells that advice rests on
 _PREAMBLE = 30  # the rows within which a header may have been missed
 _NOT_A_MARK = re.compile(r"[\d.,+\-−–()]|(?<=\d)[eE](?=[+-]?\d)|(?<!\d)\s|\s(?!\d)")
 _POINTS = re.compile(r"\.\d{3}[.,]")  # that group thousands
-_DECIMAL_POINT = re.compile(r"(?<![\d.])0\.\d|\d\.\d\d?(?!\d)")
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d)|\d\d,)|(?<![\d,])(0|\d{4,}),")
 _SURELY_THOUSANDS = re.compile(r",\d{3}[,.]|[$£¥₹₩].*,")
 
@@ -53,20 +54,17 @@ def _cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dia
         return f"which is not finite. {as_gap}"
     if cell == "-":
         return f"which is no number. {as_gap}; if it is zero, --strip {quoted(dialect.strip + '-')}"
-    if "." in dialect.strip and _DECIMAL_POINT.search(cell):
+    if "." in dialect.strip and re.search(numbers.decimal_use("."), cell):
         return "a number with a decimal point, which --strip would drop. Write the columns alike"
     if not _is_dressed(cell):
         return f"which is no number. {as_gap}"
-    units = {
-        re.sub(r"[\s'’<>~*]", "", _marks(each))
-        for each in column
-        if _is_dressed(each) and each != "0"
-    }
+    dressed = [*filter(_is_dressed, column)]
+    units = numbers.units(pa.array([each for each in dressed if each != "0"]))
     if len(mixed := sorted(units - {""})) > 1:
         return f"and the column {mixes(mixed)}"
     # Another column's letters may be multipliers or signs, which its own turn will show.
     alike = [each for each in others if is_figure(each) and not re.search(r"[^\W\d]|%", each)]
-    options = _undressing([cell, *filter(_is_dressed, column), *alike], column, dialect)
+    options = _undressing([cell, *dressed, *alike], column, dialect)
     if options and "" in units and mixed and re.search(r"[^\W\d]|%", mixed[0]):
         return (
             f"but other cells have no {mixed[0]!r}. If it changes their size or sign, "

@@ -34,6 +34,7 @@ File = Annotated[Path, Argument(help="CSV or a relative (maybe .gz), Parquet, or
 Encoding = Annotated[str, _reading("Such as cp1252, gbk or utf-16.")]
 Delimiter = Annotated[str | None, _reading("One character, tab, or space for aligned columns.")]
 Quotes = Annotated[bool | None, _reading("Whether quotes enclose cells.", "--quotes/--no-quotes")]
+EscapedQuotes = Annotated[bool, _reading('Read \\" as a quote within a cell.', "--escaped-quotes")]
 AlignHeader = Annotated[str | None, _reading("left or right, if the names are too few or many.")]
 Totals = Annotated[str | None, _reading("keep or drop all the rows that are labelled as totals.")]
 HeaderRow = Annotated[int | None, _reading("The row with the names, from 1; 0 if there is none.")]
@@ -81,6 +82,7 @@ def fit(
     encoding: Encoding = "utf-8",
     delimiter: Delimiter = None,
     quotes: Quotes = None,
+    escaped_quotes: EscapedQuotes = False,
     header_row: HeaderRow = None,
     align_header: AlignHeader = None,
     sheet: Sheet = None,
@@ -182,6 +184,7 @@ def predict(
     encoding: Encoding = "utf-8",
     delimiter: Delimiter = None,
     quotes: Quotes = None,
+    escaped_quotes: EscapedQuotes = False,
     header_row: HeaderRow = None,
     align_header: AlignHeader = None,
     sheet: Sheet = None,

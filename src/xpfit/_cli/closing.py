@@ -27,13 +27,14 @@ class Closing:
 
     def data(self, blocks: Iterable[Block]) -> Iterator[Block]:
         held, last_row = list[Block](), 0
-        for block in map(self._labelled, blocks):
+        for block in blocks:
+            self._audit.count_labels(block)
             stop = len(block.rows)
             while stop and self._may_close(block, stop - 1):
                 stop -= 1
             above = np.arange(len(block.rows)) < stop
             if stop:
-                yield from map(self._audit.add, [*held, block.take(above)])
+                yield from map(self._audit.add, self._kept([*held, block.take(above)]))
                 held, last_row = [], block.rows[stop - 1]
             if not above.all():
                 held.append(block.take(~above))
@@ -41,16 +42,18 @@ class Closing:
         if self.table.dialect.fitting and not self.table.dialect.totals:
             self._audit.conclude()
 
-    def _labelled(self, block: Block) -> Block:
-        if block.labels is None:
-            return block
-        if self.table.dialect.totals == "drop":  # but SD, among the data, is South Dakota
-            found = [label for label in set(block.labels) if not totals.is_statistic(label)]
-            dropped = np.isin(block.labels, found) & (block.labels != "")
-            self.totals.update(block.labels[dropped])
-            block = block.take(~dropped)
-        self._audit.count_labels(block)
-        return block
+    def _kept(self, blocks: list[Block]) -> Iterator[Block]:
+        """These rows of data, less any totals that ``--totals drop`` leaves out."""
+        if self.table.dialect.totals != "drop":
+            yield from blocks
+            return
+        labels = np.concatenate([block.labels for block in blocks])
+        dropped = totals.to_drop(labels)
+        self.totals.update(labels[dropped])
+        for block in blocks:
+            here, dropped = np.split(dropped, [len(block.rows)])
+            if not here.all():
+                yield block.take(~here)
 
     def _data_among(self, held: list[Block], last_row: int) -> Iterator[Block]:
         """Lone names that go on from the data are rows with missing cells. The rest is left out."""

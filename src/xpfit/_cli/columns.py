@@ -61,7 +61,8 @@ def choose(
     asked, forced, dropped = (places(table, option) for option in (features, categorical, drop))
     if aim in asked:
         raise ValueError(f"column {names[aim]!r} cannot be both the target and a feature")
-    if _kind(table, aim, sample[aim]) != "numbers" and aim not in table.truths:
+    goal = Column(names[aim], aim, None, cells.are_truths(sample[aim]))
+    if _kind(table, aim, sample[aim]) != "numbers" and not goal.truths:
         held = listed([*dict.fromkeys(sample[aim])], 3)
         raise ValueError(f"the target {names[aim]!r} must hold numbers, but holds {held}")
     if header is None:
@@ -78,7 +79,6 @@ def choose(
             raise ValueError(message)
         elif kind != "nothing" or (header and header[j]):
             table.note(f"Column {names[j]!r} is left out: it holds {kind}.")
-    goal = Column(names[aim], aim, None)
     columns = _with_levels(table, columns, goal, forced, asked)
     recipe = Recipe(tuple(columns), goal, degree, header is not None, width)
     if not (terms := recipe.names()):

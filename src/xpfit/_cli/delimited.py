@@ -22,6 +22,8 @@ _LONGEST_ROW = 1 << 26  # characters
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _QUOTED = r'"(?:[^"]|"")*"'
 _NO_QUOTES = "Mend it, or if quotes are plain text in this file, pass --no-quotes"
+_ESCAPED = "If a backslash escapes a quote in this file, pass --escaped-quotes"
+_BLOCK = 1 << 19  # bytes that Arrow splits at a time, which then stay in the cache
 
 
 def decoded(path: Path, dialect: Dialect) -> IO[str]:
@@ -32,6 +34,7 @@ def decoded(path: Path, dialect: Dialect) -> IO[str]:
 class Syntax(NamedTuple):
     delimiter: str
     quotes: bool | None
+    escaped_quotes: bool
 
     def pieces(self, file: IO[str], size: int) -> Iterator[str | RowError]:
         """Whole rows, about ``size`` characters at a time, and an error in place of a bad one."""
@@ -39,13 +42,17 @@ class Syntax(NamedTuple):
         while len(rest) < _LONGEST_ROW and (more := file.read(max(size, len(rest)))):
             if len(line := file.readline(_LONGEST_ROW)) == _LONGEST_ROW:
                 raise ValueError(f"a row is longer than the limit of {_LONGEST_ROW:,} characters")
-            text = f"{rest}{more}{line}".removeprefix("\ufeff")
+            text = more + line
+            if self.escaped_quotes:
+                text = _replaced(text, r'\\(\\)|\\(")', r"\1\2\2")
+            text = (rest + text).removeprefix("\ufeff")
             text = self._squeezed(text if text.endswith("\n") else text + "\n")
             rest = self._after_whole_rows(text)
             if len(rest) < len(text):
                 yield text.removesuffix(rest)
         if rest:
-            yield RowError(1, f"has a quote that is not closed where its cell ends. {_NO_QUOTES}")
+            cure = _ESCAPED if '\\"' in rest[:1000] and not self.escaped_quotes else _NO_QUOTES
+            yield RowError(1, f"has a quote that is not closed where its cell ends. {cure}")
 
     def _squeezed(self, text: str) -> str:
         """Arrow takes every space for a delimiter, and a quote after a space for text."""
@@ -98,8 +105,9 @@ class Syntax(NamedTuple):
             odd.append(row)
             return "skip"
 
-        reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=len(data) + 1)
         quoting = self.quotes is not False and '"' in text
+        size = len(data) + 1 if quoting or _has_long_rows(data) else _BLOCK  # no row may exceed it
+        reading = csv.ReadOptions(column_names=names, use_threads=False, block_size=size)
         parsing = csv.ParseOptions(
             delimiter=self.delimiter,
             quote_char=quoting and '"',
@@ -135,6 +143,12 @@ class Syntax(NamedTuple):
                     raise RowError(row, f"{cause}. {_NO_QUOTES}; if they are one cell, --quotes")
 
 
+def _has_long_rows(data: bytes) -> bool:
+    """Whether any is more than a small part of a block."""
+    step = _BLOCK // 32
+    return any(data.find(b"\n", at, at + step) < 0 for at in range(0, len(data), step))
+
+
 def _replaced(text: str, pattern: str, replacement: str) -> str:
     """By RE2, whose time is linear in the text."""
     return pc.replace_substring_regex(pa.array([text]), pattern, replacement)[0].as_py()
@@ -145,12 +159,13 @@ def syntax_of(path: Path, dialect: Dialect) -> Syntax:
         start = file.read(1 << 20)
     if "\0" in start:
         raise ValueError(f"{path} holds NUL characters. If it is text, try --encoding utf-16")
-    if dialect.delimiter is None:
-        return Syntax(_likely_delimiter(start, dialect), dialect.quotes)
-    delimiter = _DELIMITERS.get(dialect.delimiter, dialect.delimiter)
+    given = dialect.delimiter
+    delimiter = (
+        _likely_delimiter(start, dialect) if given is None else _DELIMITERS.get(given, given)
+    )
     if len(delimiter) != 1 or not delimiter.isascii() or delimiter in '"\r\n':
         raise ValueError("--delimiter must be one ASCII character, or tab, or space")
-    return Syntax(delimiter, dialect.quotes)
+    return Syntax(delimiter, dialect.quotes, dialect.escaped_quotes)
 
 
 def _likely_delimiter(start: str, dialect: Dialect) -> str:

@@ -9,6 +9,7 @@ class Dialect(NamedTuple):
     encoding: str = "utf-8"
     delimiter: str | None = None
     quotes: bool | None = None  # whether they enclose cells; None if that is only assumed
+    escaped_quotes: bool = False
     header_row: int | None = None
     align_header: str | None = None
     sheet: str | None = None

@@ -7,6 +7,8 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from xpfit._cli.block import Record
 from xpfit._cli.cells import DATE, LIKE_GAPS, MISSING, YEAR, is_figure
 from xpfit._cli.dialect import Dialect
@@ -17,6 +19,7 @@ ALIGN = (
     "If the name that is lacking or extra is the last, pass --align-header left; "
     "if it is the first, --align-header right"
 )
+_KEY = re.compile(r"(?i)id|index|row|no\.?|name|i|n|t|time|step|epoch|frame|trial|sample|day|rank")
 
 
 class Layout(NamedTuple):
@@ -36,6 +39,7 @@ class _Body(NamedTuple):
     width: int
     numeric: list[int]
     missing: set[str]
+    words: set[tuple[int, str]]  # each with its column
 
     def tally(self, record: Record) -> tuple[int, int]:
         """The figures, and the words, that a record has in the numeric columns."""
@@ -47,6 +51,10 @@ class _Body(NamedTuple):
     def is_data(self, record: Record) -> bool:
         figures, words = self.tally(record)
         return len(record) >= self.width and figures > words and not _counts_columns(record)
+
+    def shares_a_word(self, record: Record) -> bool:
+        """As a row of data does even if all its figures are marked as gaps in an unknown way."""
+        return any(cell not in self.missing for _, cell in self.words & set(enumerate(record)))
 
     def is_title(self, record: Record) -> bool:
         short = len(record) < self.width - 1 or (self.width > 1 and not any(record[1:]))
@@ -76,6 +84,7 @@ def find(records: Sequence[Record], dialect: Dialect) -> Layout:
     above = list(itertools.takewhile(lambda place: not body.is_data(records[place]), below))
     titles = list(itertools.takewhile(lambda place: body.is_title(records[place]), above))
     headers = [place for place in above if body.is_header(records[place])]
+    headers[1:] = [place for place in headers[1:] if not body.shares_a_word(records[place])]
     if dialect.header_row == 0:
         headers = titles = []
     elif dialect.header_row:  # further rows of a header are passed over
@@ -120,15 +129,29 @@ def _doubtful(records: Sequence[Record], data: list[int], target: str) -> list[i
 
 
 def _may_be_header(rows: Sequence[Record]) -> bool:
-    """Whether the first numbers the columns, or holds years or even steps unlike those below."""
+    """Whether the first numbers the columns, or holds a sequence unlike the figures below it."""
     first, *others = ([cell for cell in row if is_figure(cell)] for row in rows or [[]])
     if len(first) < 2:
         return False
-    years = [all(map(YEAR.fullmatch, cells)) for cells in (first, itertools.chain(*others))]
-    in_order = sorted(set(first)) in (first, first[::-1])
-    stepped = _is_stepped(first) and not any(map(_is_stepped, others))
+    below = [*itertools.chain(*others)]
     counted = first == [*map(str, range(len(first)))]
-    return counted or stepped or (years == [True, False] and in_order)
+    stepped = _is_stepped(first) and not any(map(_is_stepped, others))
+    years = all(map(YEAR.fullmatch, first)) and not all(map(YEAR.fullmatch, below))
+    values = [*map(of_word, first)]
+    in_order = sorted(set(values)) in (values, values[::-1])
+    return counted or stepped or (in_order and (years or _stands_apart(first, others)))
+
+
+def _stands_apart(first: Record, others: Sequence[Record]) -> bool:
+    """Whole numbers, each above a column of fractions or far from all of its column."""
+    full = [row for row in others if len(row) == len(first)]
+    if len(full) < 5 or not all(map(str.isdecimal, first)):
+        return False
+    columns = np.array([[*map(of_word, row)] for row in full])
+    if not np.isfinite(columns).all():
+        return not any(map(str.isdecimal, itertools.chain(*full)))
+    gaps = np.abs(np.array(first, float) - np.median(columns, axis=0))
+    return bool(np.all((columns % 1).all(axis=0) | (gaps > 3 * np.ptp(columns, axis=0))))
 
 
 def _is_stepped(cells: Sequence[str]) -> bool:
@@ -153,7 +176,9 @@ def _body(every: list[Record], dialect: Dialect) -> _Body:
     spaced = sum(sum(map(is_figure, record[0].split())) > 1 for record in records)
     if width <= 2 and len(numeric) < 2 and 2 * spaced > len(records) and not dialect.delimiter:
         raise ValueError("the columns seem to be aligned with spaces. Pass --delimiter space")
-    return _Body(width, numeric, {*dialect.gaps(), *LIKE_GAPS})
+    data = [record for record in records if any(map(is_figure, record))]
+    words = {(j, cell) for record in data for j, cell in enumerate(record) if not is_figure(cell)}
+    return _Body(width, numeric, {*dialect.gaps(), *LIKE_GAPS}, words)
 
 
 def _at(records: Sequence[Record], j: int) -> list[str]:
@@ -179,7 +204,7 @@ def _aligned(found: Layout, rows: Sequence[Record], dialect: Dialect) -> Layout:
         return left
     if lacking > 0 and not any(any(row[width - 1 :]) for row in rows):
         return left._replace(fewest=width - 1, spare_last=True)
-    names_them = re.fullmatch(r"(?i)id|index|row|no\.?|name", header[0] if header else "")
+    names_them = _KEY.fullmatch(header[0] if header else "")
     if lacking == 1 and width > 2 and not names_them and _are_row_names([row[0] for row in rows]):
         return right._replace(row_names=True)
     message = f"the header ({listed(header, 6)}) has {len(header)} names, but the rows have {width}"
@@ -188,6 +213,6 @@ def _aligned(found: Layout, rows: Sequence[Record], dialect: Dialect) -> Layout:
 
 
 def _are_row_names(cells: Sequence[str]) -> bool:
-    counts = cells[:1] in (["0"], ["1"]) and all(map(str.isdigit, filter(is_figure, cells)))
+    counts = cells[:1] == ["1"] and all(map(str.isdigit, filter(is_figure, cells)))  # as R does
     words = not any(is_figure(cell) or DATE.fullmatch(cell) for cell in cells)
     return (counts or words) and len(set(cells)) == len(cells)

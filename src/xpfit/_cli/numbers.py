@@ -76,9 +76,8 @@ def _stripped(text: pa.Array, strip: str) -> pa.Array:
     if letters:  # the point of an abbreviation is not decimal
         text = pc.replace_substring_regex(text, rf"({ABBREVIATED})\.", r"\1")
     for mark in marks:
-        if mark in ",.":  # after a lone 0 or before under three digits, it spoils the cell
-            decimal = rf"^[^0-9]*0[{mark}]|[{mark}][0-9]{{1,2}}([^0-9{mark}]|$)"
-            text = pc.replace_substring_regex(text, decimal, "?")
+        if mark in ",.":  # spoil the cell, rather than change its size
+            text = pc.replace_substring_regex(text, decimal_use(mark), "?")
         text = pc.replace_substring(text, mark, "")
     if " " in marks:
         text = pc.replace_substring_regex(text, r"\p{Zs}", "")
@@ -96,19 +95,24 @@ def _stripped(text: pa.Array, strip: str) -> pa.Array:
     return text if "-" in strip else pc.if_else(bare_dash, "-", text)
 
 
-def decimal_marks(column: pa.Array, values: Array, dialect: Dialect) -> set[str]:
-    """Those that were read as decimal in a column's numbers, where both can be."""
-    if not (dialect.decimal_comma and pa.types.is_string(column.type)):
-        return set()
-    numbers = column.filter(np.isfinite(values))
-    kept = (mark for mark in ",." if mark not in dialect.strip)
-    return {mark for mark in kept if pc.any(pc.match_substring(numbers, mark)).as_py()}
+def decimal_use(mark: str) -> str:
+    """Finds a mark that cannot group thousands: after a lone 0, or before too few digits."""
+    return rf"^[^0-9]*0[{mark}]|[{mark}][0-9]{{1,2}}([^0-9{mark}]|$)"
 
 
-def units(column: pa.Array, values: Array, dialect: Dialect) -> set[str]:
-    """The words that were stripped from a column's numbers, each in the singular."""
-    if not (any(map(str.isalpha, dialect.strip)) and pa.types.is_string(column.type)):
+def spellings(column: pa.Array, values: Array, dialect: Dialect) -> set[str]:
+    """The units and decimal marks of a column's numbers, where the options let several pass."""
+    marks = [mark for mark in ",." if dialect.decimal_comma and mark not in dialect.strip]
+    signs = max(units(pa.array([dialect.strip])))
+    several_units = len(signs) > 1 or signs.isalpha()
+    if not (pa.types.is_string(column.type) and (marks or several_units)):
         return set()
     numbers = column.filter(np.isfinite(values))
-    words = pc.replace_substring_regex(numbers, r"[0-9.,][eE][+-]?[0-9]|\PL", "")
-    return {re.sub(r"(?<=..)s$", "", word) for word in pc.unique(words).to_pylist() if word}
+    found = {mark for mark in marks if pc.any(pc.match_substring(numbers, mark)).as_py()}
+    return found | (units(numbers) - {""}) if several_units else found
+
+
+def units(numbers: pa.Array) -> set[str]:
+    """The letters, currency and percent signs beside each number, in the singular."""
+    words = pc.replace_substring_regex(numbers, r"[0-9.,][eE][+-]?[0-9]|[^\pL\p{Sc}%]", "")
+    return {re.sub(r"(?<=..)s$", "", word) for word in pc.unique(words).to_pylist()}

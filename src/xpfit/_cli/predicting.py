@@ -6,6 +6,7 @@ from typing import Any, TextIO
 import numpy as np
 
 from xpfit._cli import stream
+from xpfit._cli.cells import are_truths
 from xpfit._cli.dialect import Dialect
 from xpfit._cli.recipe import Column, Recipe
 from xpfit._cli.table import Table
@@ -29,6 +30,7 @@ def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO, strip_unsaid:
         raise ValueError("the model holds a stack of fits; the command line takes a single one")
     recipe = Recipe.from_json(saved) if saved else _plain_recipe(fit)
     sample, columns = stream.sample(table), _located(recipe, table)
+    columns = [column._replace(truths=are_truths(sample[column.place])) for column in columns]
     if strip_unsaid and saved and saved.get("thousands_points"):
         _refuse_points([cell for c in columns if c.levels is None for cell in sample[c.place]])
     batches = stream.batches(stream.Pass(table, columns).rows(), len(fit.coef))

@@ -15,6 +15,10 @@ class Column(NamedTuple):
     name: str
     place: int
     levels: tuple[str, ...] | None  # None for numbers; the first category is the baseline
+    truths: bool = False  # whether the file at hand spells its numbers as true and false
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, "place": self.place, "levels": self.levels}
 
 
 class Recipe(NamedTuple):
@@ -51,8 +55,8 @@ class Recipe(NamedTuple):
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def to_json(self) -> dict[str, Any]:
-        features = [column._asdict() for column in self.features]
-        return self._asdict() | {"features": features, "target": self.target._asdict()}
+        features = [column.to_json() for column in self.features]
+        return self._asdict() | {"features": features, "target": self.target.to_json()}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Recipe":

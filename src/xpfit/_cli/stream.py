@@ -12,13 +12,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xpfit._backends import Array
-from xpfit._cli import advice, categories, closing, numbers, totals
+from xpfit._cli import advice, closing, totals
 from xpfit._cli.block import Block, RowError, as_text
-from xpfit._cli.cells import LIKE_GAPS, are_truths, is_figure
-from xpfit._cli.dialect import quoted
+from xpfit._cli.cells import LIKE_GAPS, is_figure
 from xpfit._cli.layout import ALIGN
 from xpfit._cli.recipe import Column
 from xpfit._cli.table import Piece, Table, head_rows
+from xpfit._cli.values import Converter
 from xpfit._errors import listed
 
 _BATCH_CELLS, _BATCH_ROWS = 1_000_000, 1024  # a batch has the more of the two
@@ -33,11 +33,7 @@ class Pass:
     def __init__(self, table: Table, columns: Sequence[Column] = ()) -> None:
         self.table, self.columns = table, columns
         self.left_out = 0
-        self._is_text = np.array([column.levels is not None for column in columns], bool)
-        dressed = table.dialect.strip or table.dialect.decimal_comma or table.dialect.missing
-        self._plain = table.typed is None and not dressed  # so far, one call reads all the numbers
-        self._marks = {column.place: set[str]() for column in columns}
-        self._units = {column.place: set[str]() for column in columns}
+        self._converter = Converter(table, columns)
 
     def rows(self) -> Iterator[Block]:
         """The rows of data."""
@@ -56,7 +52,7 @@ class Pass:
             raise ValueError(f"the header lacks a name, and the first column repeats. {ALIGN}")
         self.left_out += end.totals.total()
         self._report(end.totals)
-        self._check_spellings()
+        self._converter.check_spellings()
 
     def _report(self, dropped: collections.Counter[str]) -> None:
         table = self.table
@@ -68,18 +64,6 @@ class Pass:
             kept = "" if table.dialect.totals else "; --totals keep would fit them"
             labels = listed([*dropped], 8)
             table.note(f"{dropped.total():,} rows are left out as totals ({labels}){kept}.")
-
-    def _check_spellings(self) -> None:
-        """Each column must keep to one unit and one decimal mark."""
-        table, strip = self.table, quoted(self.table.dialect.strip + ".")
-        for column in self.columns:
-            if len(units := self._units[column.place]) > 1:
-                raise ValueError(f"column {column.name!r} {advice.mixes(units)}")
-        for column in (c for c in self.columns if "." in self._marks[c.place]):
-            cure = f"If the points group thousands, pass --strip {strip}"
-            if "," in self._marks[column.place]:
-                raise ValueError(f"column {column.name!r} has both points and commas. {cure}")
-            table.note(f"Column {column.name!r} is read with decimal points. {cure}")
 
     def complete_rows(self) -> Iterator[Block]:
         """Those that have no missing cell."""
@@ -95,7 +79,8 @@ class Pass:
         where = ", ".join(f"{gaps[j]:,} in {self.columns[j].name!r}" for j in worst)
         report = f"{dropped:,} rows with missing cells are left out ({where})."
         if not kept:
-            cure = "If NA is a category, pass --missing ''. " if self._is_text[worst].any() else ""
+            in_text = self._converter.is_text[worst].any()
+            cure = "If NA is a category, pass --missing ''. " if in_text else ""
             raise ValueError(f"no row is left to fit: {report} {cure}--drop leaves out a column")
         if dropped:
             self.table.note(report)
@@ -117,12 +102,8 @@ class Pass:
         """A piece's rows of data, and the number of all its rows."""
         table, whole = self.table, piece()
         block = whole.take(whole.rows > table.layout.start) if first else whole
-        numeric = [column.place for column in self.columns if column.levels is None]
-        values = self._at_once(block, numeric)
-        plain = set() if values is None else set(numeric)
-        if values is None or len(numeric) < len(self.columns):
-            values = self._by_column(block, values)
-        block = block._replace(values=values.T, labels=totals.labels(table, block, plain))
+        values, plain = self._converter.convert(block.cells)
+        block = block._replace(values=values, labels=totals.labels(table, block, plain))
         if table.typed is None and table.layout.width > 1 and not plain:
             block = self._without_fillers(block)  # in a single column, a blank is a missing cell
         return block, len(whole.rows)
@@ -135,34 +116,6 @@ class Pass:
             fillers |= again
         return block.take(~fillers)
 
-    def _at_once(self, block: Block, places: Sequence[int]) -> Array | None:
-        """A row of values for each of these columns, if all their cells are bare numbers."""
-        if not (self._plain and places):
-            return None
-        chunks = [chunk for place in places for chunk in block.cells.column(place).chunks]
-        values = numbers.if_plain(pa.chunked_array(chunks, pa.string()))
-        self._plain = values is not None
-        return None if values is None else values.reshape(len(places), -1)
-
-    def _by_column(self, block: Block, plain: Array | None) -> Array:
-        values = np.empty((len(self.columns), len(block.rows)))
-        if plain is not None:
-            values[~self._is_text] = plain
-        for j, column in enumerate(self.columns if values.size else ()):
-            cells = block.cells.column(column.place)
-            if column.levels is not None:
-                values[j] = categories.codes(cells, column.levels, self.table.dialect)
-            elif plain is None:
-                values[j] = self._numbers(column.place, cells)
-        return values
-
-    def _numbers(self, place: int, cells: pa.Array) -> Array:
-        dialect = self.table.dialect
-        values = numbers.read(cells, dialect, truths=place in self.table.truths)
-        self._marks[place].update(numbers.decimal_marks(cells, values, dialect))
-        self._units[place].update(numbers.units(cells, values, dialect))
-        return values
-
     def _check(self, block: Block) -> None:
         layout, width = self.table.layout, self.table.layout.width
         spare = pc.unique(block.cells.column(width - 1)).to_pylist() if layout.spare_last else []
@@ -173,16 +126,13 @@ class Pass:
             raise ValueError(f"row {row} has {length} cells, but the others have {width}")
         if (bad := np.isinf(block.values)).any():
             # In a fit, only incomplete rows have categories without an indicator.
-            bad &= ~(self._is_text & self.table.dialect.fitting)
+            bad &= ~(self._converter.is_text & self.table.dialect.fitting)
             if bad.any():
                 raise ValueError(advice.on_first_bad_cell(self.table, block, self.columns, bad))
 
 
 def sample(table: Table) -> list[list[str]]:
-    """The first cells of each column as text, or its first that are no gaps if all those are.
-
-    The table learns from them which columns are true or false.
-    """
+    """The first cells of each column as text, or its first that are no gaps if all those are."""
     wanted, gaps = head_rows(table.layout.width), {*table.dialect.gaps(), *LIKE_GAPS}
     found: list[list[str]] = [[] for _ in table.names]
     for block in Pass(table).rows():
@@ -192,7 +142,6 @@ def sample(table: Table) -> list[list[str]]:
                 cells += [x for x in map(as_text, pc.unique(column).to_pylist()) if x not in gaps]
         if all(len(cells) >= wanted and not gaps.issuperset(cells) for cells in found):
             break
-    table.truths = {j for j, cells in enumerate(found) if are_truths(cells)}
     return found
 
 
@@ -209,10 +158,11 @@ def batches(blocks: Iterable[Block], width: int) -> Iterator[Array]:
 
 
 def _ahead(started: Iterable[_Task]) -> Iterator[_Task]:
+    """The first comes at once, since a sample seldom needs another."""
     waiting: collections.deque[_Task] = collections.deque()
-    for future in started:
+    for index, future in enumerate(started):
         waiting.append(future)
-        if len(waiting) > 2 * _THREADS:
+        if index == 0 or len(waiting) > 2 * _THREADS:
             yield waiting.popleft()
     yield from waiting
 

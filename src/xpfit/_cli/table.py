@@ -31,7 +31,6 @@ class Table:
     dialect: Dialect
     typed: frozenset[int] | None = None  # in Parquet, the columns that hold numbers and not text
     index: frozenset[int] = frozenset()  # columns that the file itself declares to be row labels
-    truths: set[int] = field(default_factory=set)  # those that a sample shows to be true or false
     notes: list[str] = field(default_factory=list)
 
     @functools.cached_property

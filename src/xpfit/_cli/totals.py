@@ -10,20 +10,23 @@ from xpfit._backends import Array
 from xpfit._cli.block import Block
 from xpfit._cli.table import Table
 
-_SURE = r"((grand |sub[ -]?)?totals?|sum|mean|median|average|all|overall):?( \(.*\))?"
+_MEAN = "mean|median|average"
+_SURE = rf"((grand |sub[ -]?)?totals?|sum|{_MEAN}|all|overall):?( \(.*\))?"
 # These may as well be names, so it takes more than the label to doubt their rows.
 _QUALIFIED = r".* totals?|(totals?|all) .*"
 _STATISTIC = r"(min|max)(imum)?|count|sd|std?\.? ?(dev(iation)?)?"
 
 
 def labels(table: Table, block: Block, plain: set[int]) -> Array:
-    """For each row, the words by which it may be a total. None if there is no such row.
+    """For each row, the words by which it may be a total. None if no row needs judging.
 
     The ``plain`` columns are known to hold numbers alone.
     """
     found, pattern = None, rf"(?i)^\s*({_SURE}|{_QUALIFIED}|{_STATISTIC})\s*$"
     if not table.dialect.fitting or table.dialect.totals == "keep":
         return found
+    if table.dialect.totals == "drop":
+        found = np.full(len(block.rows), "", object)
     for j in {0, *table.layout.text} - plain - (table.typed or set()):
         column = block.cells.column(j)
         if (matches := pc.match_substring_regex(column, pattern).to_numpy()).any():
@@ -36,8 +39,14 @@ def is_sure(label: str) -> bool:
     return bool(re.fullmatch(_SURE, label, re.IGNORECASE))
 
 
-def is_statistic(label: str) -> bool:
-    return bool(re.fullmatch(_STATISTIC, label, re.IGNORECASE))
+def to_drop(labels: Array) -> Array:
+    """Every labelled row, but for a statistic that has no other beside it: SD is South Dakota."""
+    dropped, padded = labels != "", np.r_[[""], labels, [""]]
+    for place in np.flatnonzero(dropped):
+        if re.fullmatch(f"(?i){_STATISTIC}", labels[place]):
+            beside = {padded[place], padded[place + 2]} - {labels[place]}
+            dropped[place] = any(re.fullmatch(f"(?i){_STATISTIC}|{_MEAN}", x) for x in beside)
+    return dropped
 
 
 class Audit:
@@ -51,6 +60,8 @@ class Audit:
         self._last: Block | None = None
 
     def count_labels(self, block: Block) -> None:
+        if block.labels is None:
+            return
         labelled = block.labels != ""
         for label, row in zip(block.labels[labelled], block.rows[labelled], strict=True):
             self.first_rows.setdefault(label, row)
