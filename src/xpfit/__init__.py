@@ -4,18 +4,18 @@ import importlib
 from typing import Any
 
 from xpfit import metrics
-from xpfit._analysis.features import ZScore, polynomial, standardize
 from xpfit._analysis.inference import summary
 from xpfit._analysis.ridge import ridge_cv, ridge_path
 from xpfit._analysis.summary import Summary
 from xpfit._analysis.validation import CrossValidation, cross_validate, split
 from xpfit._errors import ConvergenceWarning, DivergenceError, RankWarning, Status
+from xpfit._model.features import ZScore, polynomial, standardize
+from xpfit._model.fit import Fit
+from xpfit._model.storage import load
 from xpfit._solvers.accumulator import Accumulator
-from xpfit._solvers.fit import Fit
+from xpfit._solvers.gradient import GradientCheck, check_gradient, gradient, loss
 from xpfit._solvers.gradient_descent import gradient_descent
 from xpfit._solvers.normal_equation import normal_equation
-from xpfit._solvers.objective import GradientCheck, check_gradient, gradient, loss
-from xpfit._solvers.storage import load
 
 __version__ = "0.1.0"
 

@@ -12,11 +12,11 @@ from collections.abc import Callable
 from typing import Any
 
 from xpfit._backends import Array, Backend
-from xpfit._core import scores
 from xpfit._data import frame
 from xpfit._data.array import as_array, check_together
 from xpfit._data.flaws import check_finite
 from xpfit._data.prepare import prepare, whole
+from xpfit._model import scores
 
 __all__ = ["absolute", "r2", "rmse", "squared", "zero_one"]
 

@@ -9,7 +9,6 @@ from typing import Any
 import matplotlib.pyplot as plt
 import numpy as np
 
-from xpfit._analysis.features import polynomial
 from xpfit._analysis.inference import summary as summarise
 from xpfit._analysis.report import printable
 from xpfit._analysis.summary import Summary
@@ -17,10 +16,11 @@ from xpfit._backends import Array
 from xpfit._data import frame
 from xpfit._data.array import to_host
 from xpfit._errors import DivergenceError
+from xpfit._model.features import polynomial
+from xpfit._model.fit import Fit, check_fit, design_for
 from xpfit._solvers.accumulator import Accumulator
-from xpfit._solvers.fit import Fit, check_fit, design_for
+from xpfit._solvers.gradient import gradient
 from xpfit._solvers.gradient_descent import gradient_descent
-from xpfit._solvers.objective import gradient
 
 __all__ = ["descent", "fit", "learning_rates", "loss", "residuals", "ridge_path"]
 

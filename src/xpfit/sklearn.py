@@ -14,8 +14,8 @@ from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.prepare import prepare
 from xpfit._data.rows import Labels
 from xpfit._errors import Status
+from xpfit._model.fit import Fit
 from xpfit._solvers.accumulator import Accumulator, continuing
-from xpfit._solvers.fit import Fit
 from xpfit._solvers.gradient_descent import gradient_descent
 from xpfit._solvers.normal_equation import fit_and_factor, normal_equation
 
@@ -206,4 +206,4 @@ def _beside(X: Array, value: Any, name: str) -> Array:
             value, ensure_2d=False, ensure_all_finite=False, dtype=float, input_name=name
         )
     value = as_array(value, name)
-    return value if type(value) is type(X) is np.ndarray else moved(value, X, backend_for(X).wide)
+    return value if type(value) is type(X) is np.ndarray else moved(value, X, backend_for(X).widest)

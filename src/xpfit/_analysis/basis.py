@@ -4,13 +4,14 @@ from typing import Any, NamedTuple
 
 from xpfit._analysis.design import Design
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import ladder, rank, scores
-from xpfit._core.factor import Compressed
-from xpfit._core.precision import ROUNDING, eps
-from xpfit._core.system import System
 from xpfit._data.flaws import refuse
 from xpfit._data.rows import Rows, Source, Units, add
-from xpfit._solvers.fit import Fit, matrices
+from xpfit._factor import ladder, rank
+from xpfit._factor.factor import Compressed
+from xpfit._factor.system import System
+from xpfit._floats.precision import ROUNDING, eps
+from xpfit._model import scores
+from xpfit._model.fit import Fit, matrices
 
 
 class Sums(NamedTuple):

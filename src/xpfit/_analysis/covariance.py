@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 from xpfit._analysis.design import Design
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.factor import padded
-from xpfit._core.precision import eps
 from xpfit._data.rows import Rows, Source, add
+from xpfit._factor.factor import padded
+from xpfit._floats.precision import eps
 
 # The power of 1 - leverage by which each robust covariance divides the squared residuals.
 POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}

@@ -3,8 +3,8 @@
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.moments import Centre, centred
 from xpfit._data.rows import Rows
+from xpfit._factor.moments import Centre, centred
 
 
 class Design(NamedTuple):
@@ -21,7 +21,7 @@ class Design(NamedTuple):
     def shifted(self, block: Rows) -> tuple[Array, Array, Array]:
         """A block's weighted X, y and ones, about the shift."""
         n, shift = block.X.shape[-1], self.centre.shift
-        return centred(block, shift[:, :n], shift[:, n:], block.backend.wide)
+        return centred(block, shift[:, :n], shift[:, n:], block.backend.widest)
 
     def level(self, coef: Array, intercept: Array) -> Array:
         """A model's intercept for rows that have been shifted."""

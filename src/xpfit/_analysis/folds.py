@@ -9,17 +9,18 @@ import numpy as np
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
 from xpfit._backends.standard import Kernel
-from xpfit._core import factor as factors
-from xpfit._core import ladder, refine, residual
-from xpfit._core.answer import Answer, from_estimate
-from xpfit._core.factor import Compressed, Factor
-from xpfit._core.moments import Centre
-from xpfit._core.precision import targets, tiny
-from xpfit._core.system import System
-from xpfit._core.units import penalty
 from xpfit._data.flaws import check_values
 from xpfit._data.rows import Labels, Rows, Source
 from xpfit._data.subsets import taken
+from xpfit._factor import factor as factors
+from xpfit._factor import ladder, residual
+from xpfit._factor.factor import Compressed, Factor
+from xpfit._factor.moments import Centre
+from xpfit._factor.system import System
+from xpfit._factor.units import penalty
+from xpfit._floats.precision import targets, tiny
+from xpfit._solvers import refine
+from xpfit._solvers.answer import Answer, from_estimate
 
 
 class Division(NamedTuple):
@@ -63,7 +64,7 @@ def fold_factors(source: Source, division: Division) -> Factor:
     steps, starts = np.arange(lengths[0]), lengths.cumsum() - lengths
     places = division.order()[np.minimum(starts[:, None] + steps, m - 1)]
     X, y, weights = (taken(x, places) for x in source.rows[1:4])
-    present = be.from_numpy((steps < lengths[:, None])[..., None], be.wide)  # pads short folds
+    present = be.from_numpy((steps < lengths[:, None])[..., None], be.widest)  # pads short folds
     weights = present if weights is None else present * be.cast(weights)
     return factors.square(be, factor_of(source, Rows(be, X, y, weights)))
 
@@ -108,7 +109,7 @@ class _Training(Source):
             for number, fold in enumerate(self.division.folds()):
                 part = Source(self.division.rows_of(self.rows, fold), self.dtype, self.labels)
                 sums = part.fold(kernel, combine, point, *precision, size=size)
-                yield _weighted(be, sums, unit * be.from_numpy(numbers != number, be.wide))
+                yield _weighted(be, sums, unit * be.from_numpy(numbers != number, be.widest))
 
         return functools.reduce(functools.partial(combine, be), each_fold())
 

@@ -12,16 +12,16 @@ from xpfit._analysis.covariance import POWERS, Classic, Robust
 from xpfit._analysis.design import Design
 from xpfit._analysis.summary import Model, Summary, degrees
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import scores
-from xpfit._core.derivative import without_derivative
-from xpfit._core.factor import Compressed
-from xpfit._core.precision import eps, targets
-from xpfit._core.system import System
 from xpfit._data.array import to_host
 from xpfit._data.prepare import check_memory, concrete, gathered_if_wide, single
 from xpfit._data.rows import Source, Units
 from xpfit._errors import listed
-from xpfit._solvers.fit import Fit, check_fit, check_same_columns, per_target, source_for
+from xpfit._factor.factor import Compressed
+from xpfit._factor.system import System
+from xpfit._floats.precision import eps, targets
+from xpfit._model import scores
+from xpfit._model.fit import Fit, check_fit, check_same_columns, per_target, source_for
+from xpfit._model.guards import without_derivative
 from xpfit._solvers.inputs import Reduced, source_of
 
 _COVARIANCES = ("classic", *POWERS)

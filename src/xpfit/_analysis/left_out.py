@@ -13,11 +13,11 @@ import numpy as np
 from xpfit._analysis.design import Design, leverage
 from xpfit._analysis.spectrum import Spectrum, spectra
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import refine
-from xpfit._core.precision import targets
-from xpfit._core.units import penalty
 from xpfit._data.rows import Rows, Source, add
 from xpfit._data.subsets import taken, without
+from xpfit._factor.units import penalty
+from xpfit._floats.precision import targets
+from xpfit._solvers import refine
 
 _PIVOTAL = 0.99  # the leverage beyond which 1 - h has lost too many digits
 

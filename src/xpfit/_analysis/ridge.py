@@ -8,12 +8,12 @@ import numpy as np
 from xpfit._analysis import left_out
 from xpfit._analysis.spectrum import Spectrum, spectra
 from xpfit._backends import Array
-from xpfit._core.derivative import without_derivative
 from xpfit._data.array import to_host
 from xpfit._data.prepare import check_memory, concrete, number, single
 from xpfit._data.rows import Source
 from xpfit._errors import RankWarning, Status, warn
-from xpfit._solvers.fit import Fit, outward, record, worst
+from xpfit._model.fit import Fit, outward, record, worst
+from xpfit._model.guards import without_derivative
 from xpfit._solvers.inputs import Reduced, source_of
 
 

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import ladder, rank, refine
-from xpfit._core.answer import solution, unscaled_root
-from xpfit._core.precision import ROUNDING, eps, targets
-from xpfit._core.system import System
-from xpfit._core.units import penalty
 from xpfit._data.flaws import refuse
 from xpfit._data.rows import Source, Units
 from xpfit._errors import Status
+from xpfit._factor import ladder, rank
+from xpfit._factor.system import System
+from xpfit._factor.units import penalty
+from xpfit._floats.precision import ROUNDING, eps, targets
+from xpfit._solvers import refine
+from xpfit._solvers.answer import solution, unscaled_root
 
 
 class Spectrum(NamedTuple):
@@ -63,7 +64,7 @@ def spectra(source: Source, ridges: Array, intercept: bool) -> Iterator[Spectrum
 
 def _is_blurred(spectrum: Spectrum) -> bool:
     be = spectrum.source.backend
-    return be.any(spectrum.system.error > targets(be, be.wide).factor)
+    return be.any(spectrum.system.error > targets(be, be.widest).factor)
 
 
 def _drops_noise(spectrum: Spectrum) -> bool:

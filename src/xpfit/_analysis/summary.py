@@ -10,12 +10,12 @@ from xpfit._analysis.basis import Basis
 from xpfit._analysis.covariance import Classic, Robust
 from xpfit._analysis.design import leverage
 from xpfit._backends import Array
-from xpfit._core.derivative import without_derivative
 from xpfit._data import frame
 from xpfit._data.array import backend_for, moved
 from xpfit._data.prepare import prepare, whole
 from xpfit._data.rows import Source
-from xpfit._solvers.fit import Fit, design_for
+from xpfit._model.fit import Fit, design_for
+from xpfit._model.guards import without_derivative
 
 
 class Model(NamedTuple):
@@ -124,8 +124,8 @@ class Summary:
         predicted, X = self.fit.predict(X), design_for(self.fit, X)[0]
         inputs = (X, weights)
         if weights is not None:
-            weights = moved(prepare(X, X[:, 0], weights).rows.weights, variance, be.wide)
-        X = be.detach(moved(backend_for(X).dense(X), variance, be.wide)) * units.X
+            weights = moved(prepare(X, X[:, 0], weights).rows.weights, variance, be.widest)
+        X = be.detach(moved(backend_for(X).dense(X), variance, be.widest)) * units.X
         with be.scope():
             shifted = X - design.centre.shift[..., : X.shape[-1]]
             spread = covariance.spread(be, design.whiten(be, shifted, be.xp.ones_like(X[:, :1])))

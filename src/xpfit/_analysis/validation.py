@@ -7,16 +7,16 @@ import numpy as np
 
 from xpfit._analysis.folds import Division, factor_of, fit_all_but_each, fold_factors
 from xpfit._backends import Array
-from xpfit._core import scores
-from xpfit._core.answer import Answer
-from xpfit._core.derivative import without_derivative
-from xpfit._core.precision import as_stored
 from xpfit._data import frame
 from xpfit._data.array import as_array
 from xpfit._data.prepare import concrete, has_room, memory_needed, number, prepare, single
 from xpfit._data.rows import Source
 from xpfit._data.subsets import taken, without
-from xpfit._solvers.fit import Fit, per_target
+from xpfit._floats.precision import as_stored
+from xpfit._model import scores
+from xpfit._model.fit import Fit, per_target
+from xpfit._model.guards import without_derivative
+from xpfit._solvers.answer import Answer
 from xpfit._solvers.normal_equation import as_fit, solve
 
 

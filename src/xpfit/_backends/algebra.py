@@ -38,7 +38,7 @@ class Algebra(Arrays):
         left, right = (
             xp.reshape(x[..., :cut, :], (*x.shape[:-2], -1, run, x.shape[-1])) for x in (a, b)
         )
-        total = xp.sum(left.mT @ right, axis=-3, dtype=self.wide)
+        total = xp.sum(left.mT @ right, axis=-3, dtype=self.widest)
         return total if cut == rows else total + self.cross(a[..., cut:, :], b[..., cut:, :])
 
     def panels(self, a: Array) -> tuple[Array, ...]:

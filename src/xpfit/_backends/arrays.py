@@ -20,7 +20,7 @@ class Arrays:
 
     xp: Any
     device: Any
-    wide: Any
+    widest: Any
 
     @classmethod
     def of(cls, x: Array) -> Self:
@@ -46,9 +46,9 @@ class Arrays:
     def floating(self, dtype: Any) -> Any:
         """The dtype in which values of ``dtype`` are fitted, or None if they are not real."""
         if self.xp.isdtype(dtype, ("bool", "integral")):
-            return self.wide
+            return self.widest
         if self.xp.isdtype(dtype, "real floating"):
-            return self.xp.float32 if self.xp.finfo(dtype).bits <= 32 else self.wide
+            return self.xp.float32 if self.xp.finfo(dtype).bits <= 32 else self.widest
         return None
 
     @functools.cache  # noqa: B019 (there are few backends, and finfo is slow)
@@ -58,14 +58,14 @@ class Arrays:
         return float(info.eps), float(info.smallest_normal)
 
     def cast(self, x: Array, dtype: Any = None) -> Array:
-        dtype = self.wide if dtype is None else dtype
+        dtype = self.widest if dtype is None else dtype
         return x if x.dtype == dtype else self.xp.astype(x, dtype)
 
     def copied(self, x: Array) -> Array:
         return self.xp.astype(x, x.dtype, copy=True)
 
     def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
-        dtype = self.wide if dtype is None else dtype
+        dtype = self.widest if dtype is None else dtype
         return self.xp.full(shape, value, dtype=dtype, device=self.device)
 
     def diagonal(self, values: Array) -> Array:
@@ -80,7 +80,7 @@ class Arrays:
         # The copy is in native byte order with positive strides, which some libraries need.
         x = np.array(x, dtype=x.dtype.newbyteorder("="))
         if dtype is None and x.dtype.kind == "f" and x.dtype.itemsize >= 8:
-            dtype = self.wide
+            dtype = self.widest
         return self.xp.asarray(x, dtype=dtype, device=self.device)
 
     def to_numpy(self, x: Array) -> Array:

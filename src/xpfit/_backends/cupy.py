@@ -33,7 +33,7 @@ class CupyBackend(Backend):
 
     def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
         with self.scope():
-            return cupy.full(shape, value, dtype=self.wide if dtype is None else dtype)
+            return cupy.full(shape, value, dtype=self.widest if dtype is None else dtype)
 
     def diagonal(self, values: Array) -> Array:
         return cupy.eye(values.shape[-1], dtype=values.dtype) * values

@@ -33,8 +33,8 @@ class JaxBackend(Backend):
 
     @classmethod
     def of(cls, x: Array) -> Self:
-        wide = jax.dtypes.canonicalize_dtype(np.float64)
-        return cls(jnp, None, wide, None, *_row_axes(x))
+        widest = jax.dtypes.canonicalize_dtype(np.float64)
+        return cls(jnp, None, widest, None, *_row_axes(x))
 
     @property
     def on_gpu(self) -> bool:
@@ -195,7 +195,7 @@ class JaxBackend(Backend):
             return values
         return tuple(_as_if(model, values, constants, inputs))
 
-    def root(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
+    def implicit(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
         def solve(jacobian: Kernel, b: Array) -> Array:
             return 2 * b - jacobian(b)
 

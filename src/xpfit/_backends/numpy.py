@@ -54,13 +54,13 @@ class NumpyBackend(Backend):
     def floating(self, dtype: Any) -> Any:
         if dtype.kind not in "fiub":
             return None
-        return np.dtype(np.float32) if dtype.kind == "f" and dtype.itemsize <= 4 else self.wide
+        return np.dtype(np.float32) if dtype.kind == "f" and dtype.itemsize <= 4 else self.widest
 
     def cast(self, x: Array, dtype: Any = None) -> Array:
-        return x.astype(self.wide if dtype is None else dtype, copy=False)
+        return x.astype(self.widest if dtype is None else dtype, copy=False)
 
     def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
-        out = np.empty(shape, self.wide if dtype is None else dtype)
+        out = np.empty(shape, self.widest if dtype is None else dtype)
         out.fill(value)
         return out
 
@@ -130,7 +130,7 @@ class NumpyBackend(Backend):
         return out if scale is None else np.multiply(out, scale, out=out)
 
     def working_copy(self, x: Array) -> Array:
-        return np.asarray(x.mT, self.wide, "C").mT if x.shape[-1] <= _NARROW else self.cast(x)
+        return np.asarray(x.mT, self.widest, "C").mT if x.shape[-1] <= _NARROW else self.cast(x)
 
     def run_length(self, narrower: int, wider: int) -> int:
         if narrower >= _SYRK:
@@ -138,7 +138,7 @@ class NumpyBackend(Backend):
         return 512 if narrower * wider <= 1024 else 256 if narrower * wider <= 3600 else 128
 
     def panels(self, a: Array) -> tuple[Array, ...]:
-        n, widest = a.shape[-1], _SYRK * (3 if a.dtype == self.wide else 1)
+        n, widest = a.shape[-1], _SYRK * (3 if a.dtype == self.widest else 1)
         if n >= widest or not blas.has_small_kernels():
             return (self.cross(a, a),)
         # NumPy would give a square band to syrk, so the last row is apart.

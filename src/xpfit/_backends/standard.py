@@ -79,7 +79,7 @@ class Backend(Algebra):
         cells = self.block_bytes // (8 if dtype is None or dtype != self.xp.float32 else 4)
         # Adding up the blocks' n×n results costs little beside products this long.
         rows = max(cells // (math.prod(shape[:-2]) * shape[-1]), min(2 * shape[-1], 2048), 256)
-        if self.wide == self.xp.float32 and not self.on_gpu:
+        if self.widest == self.xp.float32 and not self.on_gpu:
             rows = min(rows, 1 << 14)  # a CPU adds up a block's runs one after another
         return rows - rows % (4096 if rows > 4096 else 256)
 
@@ -162,7 +162,7 @@ class Backend(Algebra):
         """``values``, to be differentiated as if they were ``model(constants, *inputs)``."""
         return values
 
-    def root(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
+    def implicit(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
         """``x``, to be differentiated as the root of ``function(x, *inputs)``.
 
         The function's Jacobian by ``x`` must be close to the identity there.

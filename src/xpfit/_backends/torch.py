@@ -142,7 +142,7 @@ class TorchBackend(Backend):
 
         return tuple(_AsIf.apply(self, flat_model, len(values), *values, *constants, *inputs))
 
-    def root(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
+    def implicit(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
         return _Root.apply(function, x.detach(), *inputs)
 
     def autodiff(self, function: Kernel, args: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -11,9 +11,9 @@ from xpfit._cli import numbers
 from xpfit._cli.block import Block, as_text
 from xpfit._cli.cells import LONGEST, MEASURE, is_figure
 from xpfit._cli.dialect import Dialect, quoted
-from xpfit._cli.recipe import Column
 from xpfit._cli.table import Table
 from xpfit._errors import listed
+from xpfit._model.recipe import Column
 
 _EVIDENCE = 5000  # the cells that advice rests on
 _PREAMBLE = 30  # the rows within which a header may have been missed

@@ -21,7 +21,7 @@ from xpfit._cli import fitting, predicting
 from xpfit._cli.dialect import Dialect
 from xpfit._cli.table import opened
 from xpfit._files import replacing
-from xpfit._solvers import storage
+from xpfit._model import storage
 
 app = typer.Typer(add_completion=False, help="Fast, exact linear regression.")
 

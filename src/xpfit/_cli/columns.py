@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from xpfit._cli import categories, cells, numbers, stream
 from xpfit._cli.dialect import quoted
-from xpfit._cli.recipe import Column, Recipe
 from xpfit._cli.table import Table
 from xpfit._errors import listed
+from xpfit._model.recipe import Column, Recipe
 
 MOST_CATEGORIES = 100
 MOST_IF_ASKED = 5000

@@ -14,13 +14,13 @@ from xpfit._analysis.inference import summary
 from xpfit._analysis.summary import Summary
 from xpfit._backends import Array, Backend
 from xpfit._cli import stream
-from xpfit._cli.recipe import Recipe
 from xpfit._cli.table import Table
-from xpfit._core import scores
 from xpfit._data.array import to_host
 from xpfit._data.rows import Labels
+from xpfit._model import scores
+from xpfit._model.fit import Fit, matrices
+from xpfit._model.recipe import Recipe
 from xpfit._solvers.accumulator import Accumulator
-from xpfit._solvers.fit import Fit, matrices
 from xpfit._solvers.inputs import source_of
 
 _MOST_DRAWN = 20_000

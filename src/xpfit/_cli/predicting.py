@@ -8,10 +8,10 @@ import numpy as np
 from xpfit._cli import stream
 from xpfit._cli.cells import are_truths
 from xpfit._cli.dialect import Dialect
-from xpfit._cli.recipe import Column, Recipe
 from xpfit._cli.table import Table
 from xpfit._errors import listed
-from xpfit._solvers.fit import Fit
+from xpfit._model.fit import Fit
+from xpfit._model.recipe import Column, Recipe
 
 
 def habits(dialect: Dialect) -> dict[str, Any]:

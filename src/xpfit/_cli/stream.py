@@ -16,10 +16,10 @@ from xpfit._cli import advice, closing, totals
 from xpfit._cli.block import Block, RowError, as_text
 from xpfit._cli.cells import LIKE_GAPS, is_figure
 from xpfit._cli.layout import ALIGN
-from xpfit._cli.recipe import Column
 from xpfit._cli.table import Piece, Table, head_rows
 from xpfit._cli.values import Converter
 from xpfit._errors import listed
+from xpfit._model.recipe import Column
 
 _BATCH_CELLS, _BATCH_ROWS = 1_000_000, 1024  # a batch has the more of the two
 _THREADS = min(os.cpu_count() or 1, 8)

@@ -8,8 +8,8 @@ import pyarrow as pa
 from xpfit._backends import Array
 from xpfit._cli import advice, categories, numbers
 from xpfit._cli.dialect import quoted
-from xpfit._cli.recipe import Column
 from xpfit._cli.table import Table
+from xpfit._model.recipe import Column
 
 
 class Converter:

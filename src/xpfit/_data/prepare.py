@@ -94,7 +94,7 @@ def _sent(source: Source, device: Any) -> Source:
     if source.backend is not NUMPY or not source.in_memory:
         raise TypeError("device= is for NumPy arrays, memory maps and data frames only")
     be = backend_on(device)
-    dtype = be.single if source.dtype == np.float32 else be.wide
+    dtype = be.single if source.dtype == np.float32 else be.widest
     return HostSource(source.rows._replace(backend=be), dtype, source.labels)
 
 

@@ -31,6 +31,6 @@ def without(source: Source, rows: Array) -> Source:
     if m - len(rows) < n:
         X, y, weights = (taken(x, np.flatnonzero(kept)) for x in (X, y, weights))
     else:
-        present = be.from_numpy(kept[:, None], be.wide)
+        present = be.from_numpy(kept[:, None], be.widest)
         weights = present if weights is None else present * be.cast(weights)
     return Source(Rows(be, X, y, weights), source.dtype, source.labels)

@@ -4,17 +4,17 @@ import functools
 from typing import Any, NamedTuple, Self
 
 from xpfit._backends import Array, Backend
-from xpfit._core import factor as factors
-from xpfit._core.factor import Compressed, Factor
-from xpfit._core.ladder import compress
-from xpfit._core.moments import Centre
 from xpfit._data import frame
 from xpfit._data.array import backend_for, check_together
 from xpfit._data.flaws import check_values
 from xpfit._data.prepare import check_memory, concrete, prepare, whole
 from xpfit._data.rows import Labels, Rows, Source
 from xpfit._errors import Status
-from xpfit._solvers.fit import Fit
+from xpfit._factor import factor as factors
+from xpfit._factor.factor import Compressed, Factor
+from xpfit._factor.ladder import compress
+from xpfit._factor.moments import Centre
+from xpfit._model.fit import Fit
 from xpfit._solvers.inputs import Reduced
 from xpfit._solvers.normal_equation import normal_equation
 
@@ -147,7 +147,7 @@ class Accumulator(Reduced):
         be, factor = backend_for(self._kind.example), self._total()
         if be.any(factor.centre.weight == 0):
             raise ValueError("weights are all zero; at least one row must count")
-        dtype = be.single if self._kind.dtype == "float32" else be.wide
+        dtype = be.single if self._kind.dtype == "float32" else be.widest
         return Compressed(
             Rows(be, factor.R, factor.qy),
             dtype,

@@ -5,18 +5,18 @@ import sys
 from typing import Any
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import epochs as update
-from xpfit._core.derivative import without_derivative
-from xpfit._core.descent import OnFactor, Plan, Problem, pose, steepest_curvature
-from xpfit._core.epochs import State
-from xpfit._core.flatness import explored
-from xpfit._core.outcome import Outcome, conclude, loss_and_status
-from xpfit._core.precision import targets
 from xpfit._data.prepare import check_memory, detached, number
 from xpfit._data.rows import Source
 from xpfit._errors import ConvergenceWarning, DivergenceError, RankWarning, Status, listed, warn
+from xpfit._floats.precision import targets
+from xpfit._model.fit import Fit, in_order_of, outward, record, with_ridge_status, worst
+from xpfit._model.guards import without_derivative
 from xpfit._solvers.dependence import dependence, flagged_columns
-from xpfit._solvers.fit import Fit, in_order_of, outward, record, with_ridge_status, worst
+from xpfit._solvers.descent import epochs as update
+from xpfit._solvers.descent.epochs import State
+from xpfit._solvers.descent.flatness import explored
+from xpfit._solvers.descent.outcome import Outcome, conclude, loss_and_status
+from xpfit._solvers.descent.problem import OnFactor, Plan, Problem, pose, steepest_curvature
 from xpfit._solvers.inputs import parameters, source_of
 
 _BLOCK = 512  # epochs between two looks from Python

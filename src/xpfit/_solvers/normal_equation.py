@@ -5,10 +5,6 @@ from dataclasses import replace
 from typing import Any
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.answer import Answer, by_columns
-from xpfit._core.derivative import differentiable
-from xpfit._core.factor import Factor
-from xpfit._core.wide import by_rows
 from xpfit._data.prepare import (
     check_memory,
     check_room,
@@ -19,8 +15,12 @@ from xpfit._data.prepare import (
 )
 from xpfit._data.rows import Rows, Source
 from xpfit._errors import RankWarning, Status, warn
+from xpfit._factor.factor import Factor
+from xpfit._model.fit import Fit, outward, record, with_ridge_status, worst
+from xpfit._solvers.answer import Answer, by_columns
 from xpfit._solvers.dependence import dependence
-from xpfit._solvers.fit import Fit, outward, record, with_ridge_status, worst
+from xpfit._solvers.derivative import differentiable
+from xpfit._solvers.dual import by_rows
 from xpfit._solvers.inputs import source_of
 
 

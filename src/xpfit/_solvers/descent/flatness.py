@@ -3,11 +3,11 @@
 import math
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import epochs
-from xpfit._core.descent import OnFactor, OnRows, Plan, Problem
-from xpfit._core.epochs import State
-from xpfit._core.precision import targets
-from xpfit._core.system import probes
+from xpfit._factor.system import probes
+from xpfit._floats.precision import targets
+from xpfit._solvers.descent import epochs
+from xpfit._solvers.descent.epochs import State
+from xpfit._solvers.descent.problem import OnFactor, OnRows, Plan, Problem
 
 
 def explored(be: Backend, problem: Problem, plan: Plan, limit: float) -> tuple[Problem, Array]:

@@ -3,12 +3,12 @@
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.factor import Factor
-from xpfit._core.moments import Centre, merge_centres
-from xpfit._core.objective import residuals
-from xpfit._core.precision import eps, tiny
-from xpfit._core.twofold import power_of_two
 from xpfit._data.rows import Rows, Source
+from xpfit._factor.factor import Factor
+from xpfit._factor.moments import Centre, merge_centres
+from xpfit._floats.precision import eps, tiny
+from xpfit._floats.twofold import power_of_two
+from xpfit._model.objective import residuals
 
 
 def mean(be: Backend, values: Array, weights: Array) -> Array:

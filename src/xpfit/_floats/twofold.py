@@ -9,7 +9,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from xpfit._backends import Array, Backend
-from xpfit._core.precision import eps, tiny
+from xpfit._floats.precision import eps, tiny
 
 Pair = tuple[Array, Array]
 

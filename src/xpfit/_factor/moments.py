@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
-from xpfit._core.precision import is_double, tiny
-from xpfit._core.twofold import fitting, total
 from xpfit._data.rows import Rows, Source, add
+from xpfit._floats.precision import is_double, tiny
+from xpfit._floats.twofold import fitting, total
 
 
 class Centre(NamedTuple):
@@ -47,7 +47,7 @@ def moments(source: Source, intercept: bool, dtype: Any, *, products: bool = Tru
 
 def whitened_moments(source: Source, intercept: bool, mean: Array, by: Whitening) -> Moments:
     """The moments of ``W = X @ root`` and ``y - W @ loads``, about ``mean``."""
-    wide = source.backend.wide
+    wide = source.backend.widest
     result: Moments = source.reduce(_of_part, merge, intercept, wide, True, mean, by)
     return result
 
@@ -61,7 +61,7 @@ def _of_part(
     if intercept:
         shift = _pilot(sample) if shift is None else shift
         shift_x = be.cast(shift[..., :n], dtype)
-        shift_y = be.cast(shift[..., n:], dtype if rows.y.dtype == dtype else be.wide)
+        shift_y = be.cast(shift[..., n:], dtype if rows.y.dtype == dtype else be.widest)
     sparse = be is SPARSE and by is None
     shift_x = None if sparse else shift_x
     kernel: Any = functools.partial(_products, by=by) if products else _squares

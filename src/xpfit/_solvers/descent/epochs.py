@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.descent import OnFactor, OnRows, Plan, Problem
-from xpfit._core.precision import eps, tiny
 from xpfit._errors import Status
+from xpfit._floats.precision import eps, tiny
+from xpfit._solvers.descent.problem import OnFactor, OnRows, Plan, Problem
 
 _BLOW_UP = 1e4  # an unstable run goes on until J has grown this much, so that its history shows it
 

@@ -11,17 +11,17 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
-from xpfit._core import refine
-from xpfit._core import system as systems
-from xpfit._core.factor import Compressed, Factor, householder, scaled, uncentred, unscaled
-from xpfit._core.graded import graded_factor
-from xpfit._core.moments import Moments, Whitening, moments, whitened_moments
-from xpfit._core.precision import ROUNDING, eps, targets
-from xpfit._core.system import System
-from xpfit._core.units import out_of_range, penalty, rescue, safe_units
 from xpfit._data.prepare import check_room, whole
 from xpfit._data.rows import Source, Units
 from xpfit._errors import Status
+from xpfit._factor import system as systems
+from xpfit._factor.factor import Compressed, Factor, householder, scaled, uncentred, unscaled
+from xpfit._factor.graded import graded_factor
+from xpfit._factor.moments import Moments, Whitening, moments, whitened_moments
+from xpfit._factor.system import System
+from xpfit._factor.units import out_of_range, penalty, rescue, safe_units
+from xpfit._floats.precision import ROUNDING, eps, targets
+from xpfit._solvers import refine
 
 
 class Start(NamedTuple):
@@ -54,7 +54,7 @@ def first_rung(source: Source, ridge: Array, intercept: bool) -> Start:
 
 def _first_dtype(source: Source) -> Any:
     # SciPy adds up each product in one long run, which float32 cannot bear.
-    return source.backend.wide if source.backend is SPARSE else source.dtype
+    return source.backend.widest if source.backend is SPARSE else source.dtype
 
 
 @compiled
@@ -99,7 +99,9 @@ def compress(source: Source) -> tuple[Factor, Array]:
     else:
         aims = targets(be, source.dtype)
         demand = _Demand(0.0, 3 * ROUNDING * eps(be, source.dtype), aims.loss)
-        if source.dtype != be.wide:  # a fit from this factor will take it to be in the widest float
+        if (
+            source.dtype != be.widest
+        ):  # a fit from this factor will take it to be in the widest float
             demand = demand._replace(at_most=aims.kept_factor)
         start = first_rung(source, 0.0, True)
         (source, system, status), lacking = _by_cholesky(source, 0.0, True, demand, start)
@@ -112,9 +114,11 @@ def compress(source: Source) -> tuple[Factor, Array]:
 def in_safe_units(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Array, Moments]:
     """The source in units that can be squared, its status, and its columns' moments."""
     be = source.backend
-    found = moments(source, intercept, be.wide, products=False)
-    source, status, changed = rescue(source, out_of_range(be, found, be.wide), ridge)
-    found = be.branch(changed, lambda _: moments(source, intercept, be.wide, products=False), found)
+    found = moments(source, intercept, be.widest, products=False)
+    source, status, changed = rescue(source, out_of_range(be, found, be.widest), ridge)
+    found = be.branch(
+        changed, lambda _: moments(source, intercept, be.widest, products=False), found
+    )
     return source, status, found
 
 
@@ -133,12 +137,12 @@ def _by_cholesky(
     be = source.backend
     source, status, again = rescue(source, start.suspect, ridge)
     ridges = penalty(source.rows.units, ridge)
-    if _first_dtype(source) != be.wide:
+    if _first_dtype(source) != be.widest:
         again = again | _lacking(be, start.system, status, demand)
 
     def in_widest(_: System) -> System:
-        found = moments(source, intercept, be.wide)
-        return systems.from_moments(be, found, ridges, be.wide, source.dtype)
+        found = moments(source, intercept, be.widest)
+        return systems.from_moments(be, found, ridges, be.widest, source.dtype)
 
     def twice(state: tuple[System, Array]) -> tuple[System, Array]:
         first, _ = state

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.moments import Centre, centred, merge_centres
-from xpfit._core.precision import eps, factoring_noise, tiny
 from xpfit._data.rows import Rows, Source, Units
+from xpfit._factor.moments import Centre, centred, merge_centres
+from xpfit._floats.precision import eps, factoring_noise, tiny
 
 
 class Factor(NamedTuple):
@@ -64,7 +64,7 @@ def _singular_vectors(be: Backend, factor: Factor) -> tuple[Array, Array, Array]
 
 def _triangle(block: Rows, intercept: bool, mean: Array, turn: Array) -> tuple[Array, Array]:
     be, n = block.backend, block.X.shape[-1]
-    X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.wide)
+    X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.widest)
     columns = [X if turn is None else X @ turn, y]
     return be.qr_upper(
         be.xp.concat([ones, *columns] if intercept else columns, axis=-1)

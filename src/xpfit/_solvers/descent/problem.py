@@ -11,14 +11,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import SPARSE, Array, Backend, compiled
-from xpfit._core import ladder, rank, refine
-from xpfit._core.moments import Centre, Moments
-from xpfit._core.precision import eps, targets
-from xpfit._core.system import System, probes
-from xpfit._core.units import penalty
 from xpfit._data.prepare import has_room, memory_needed, whole
 from xpfit._data.rows import Rows, Source, Units
 from xpfit._errors import Status
+from xpfit._factor import ladder, rank
+from xpfit._factor.moments import Centre, Moments
+from xpfit._factor.system import System, probes
+from xpfit._factor.units import penalty
+from xpfit._floats.precision import eps, targets
+from xpfit._solvers import refine
 
 
 class Plan(NamedTuple):

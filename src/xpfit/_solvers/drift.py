@@ -7,9 +7,9 @@ there, so Newton's step is that part of the gradient over the ridge.
 from typing import Any
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import rank
-from xpfit._core.precision import eps, tiny
-from xpfit._core.system import System
+from xpfit._factor import rank
+from xpfit._factor.system import System
+from xpfit._floats.precision import eps, tiny
 
 
 @compiled

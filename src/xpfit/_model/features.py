@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from xpfit._backends import SPARSE, Array, Backend
-from xpfit._core import ladder, rank, scores
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.flaws import refuse
 from xpfit._data.prepare import detached, has_room, prepare
+from xpfit._factor import ladder, rank
+from xpfit._model import scores
 
 Term = list[tuple[int, int]]  # pairs of a column and its power
 _MOST_TERMS = 100_000
@@ -34,7 +35,7 @@ class ZScore:
         n = self.mean.shape[0]
         if values.shape[-1:] != (n,) and (n > 1 or values.ndim > 1):
             raise ValueError(f"X must have {n} columns, but its shape is {tuple(values.shape)}")
-        mean, scale = (moved(x, values, be.wide) for x in (self.mean, self.scale))
+        mean, scale = (moved(x, values, be.widest) for x in (self.mean, self.scale))
         rounded = be.cast(mean, values.dtype)  # in two steps, or float32 would leave a mean behind
         centred = (values - rounded) - be.cast(mean - be.cast(rounded), values.dtype)
         return frame.like(X, centred / be.cast(scale, values.dtype), frame.names(X))

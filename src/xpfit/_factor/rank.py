@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend
-from xpfit._core.factor import Factor
-from xpfit._core.moments import Centre
-from xpfit._core.precision import eps, factoring_noise
+from xpfit._factor.factor import Factor
+from xpfit._factor.moments import Centre
+from xpfit._floats.precision import eps, factoring_noise
 
 
 class Singular(NamedTuple):

@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import flatness
-from xpfit._core.descent import OnFactor, Plan, Problem
-from xpfit._core.epochs import State, loss_at
-from xpfit._core.precision import as_stored, eps
 from xpfit._errors import Status
+from xpfit._floats.precision import as_stored, eps
+from xpfit._solvers.descent import flatness
+from xpfit._solvers.descent.epochs import State, loss_at
+from xpfit._solvers.descent.problem import OnFactor, Plan, Problem
 
 
 class Outcome(NamedTuple):

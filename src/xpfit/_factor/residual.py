@@ -6,9 +6,9 @@ With no slices the arithmetic is plain. Each slice adds ``bits`` to the precisio
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend
-from xpfit._core import twofold
-from xpfit._core.twofold import Pair
 from xpfit._data.rows import Rows
+from xpfit._floats import twofold
+from xpfit._floats.twofold import Pair
 
 
 class Point(NamedTuple):
@@ -36,7 +36,7 @@ def of_block(block: Rows, point: Point, slices: int, bits: int) -> Sums:
     be, X, y, weights, _ = block
     xp, n, (shift, spread, level, coef) = be.xp, X.shape[-1], point
     if not slices:
-        X = be.shifted(X, shift[..., :n], None, be.wide)
+        X = be.shifted(X, shift[..., :n], None, be.widest)
         r = (be.cast(y) - shift[..., n:]) - level - X @ coef
         t = r if weights is None else weights * r
         sums = (
@@ -65,10 +65,10 @@ def sliced(
     if block.weights is not None:
         X = xp.where(block.weights > 0, X, shift)
     scale = 1 / twofold.power_of_two(be, xp.where(spread > 0, spread, xp.abs(shift) + 1))
-    reach = _reach(be, be.shifted(X, shift, None, be.wide) * scale)
+    reach = _reach(be, be.shifted(X, shift, None, be.widest) * scale)
     scale = scale * twofold.fitting(be, reach + 1, bits)
     parts, origins = (twofold.cut(be, x * scale, bits, slices) for x in (X, shift))
-    return [be.shifted(a, b, None, be.wide) for a, b in zip(parts, origins, strict=True)], scale
+    return [be.shifted(a, b, None, be.widest) for a, b in zip(parts, origins, strict=True)], scale
 
 
 def _reach(be: Backend, x: Array) -> Array:

@@ -5,11 +5,13 @@ import math
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import drift, residual, twofold
-from xpfit._core.factor import Compressed, cost_of_moving
-from xpfit._core.precision import ROUNDING, Targets, eps, is_double, tiny
-from xpfit._core.system import System, back_substituted
 from xpfit._data.rows import Source
+from xpfit._factor import residual
+from xpfit._factor.factor import Compressed, cost_of_moving
+from xpfit._factor.system import System, back_substituted
+from xpfit._floats import twofold
+from xpfit._floats.precision import ROUNDING, Targets, eps, is_double, tiny
+from xpfit._solvers import drift
 
 _MAX_STEPS = 6
 
@@ -113,7 +115,7 @@ def refine(source: Source, system: System, ridges: Array, intercept: bool, goal:
         system = drift.assessed(be, system, ridges, source.dtype)
         estimate = estimate._replace(error=estimate.error + drift.error(be, system))
     levels: tuple[int, ...] = (0,)  # how many slices; float32 data has float64 for extra digits
-    if source.dtype == be.wide:
+    if source.dtype == be.widest:
         levels = (0, 1, 2, 3) if is_double(be) else (0, 1)
         levels = levels if be.readable(estimate.error) else levels[1::2]  # less to compile
     *stack, m, n = source.shape

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import rank
-from xpfit._core.factor import Factor, padded
-from xpfit._core.moments import Centre, Moments
-from xpfit._core.precision import ROUNDING, eps, tiny
-from xpfit._core.span import Span, row_space, rows_within
+from xpfit._factor import rank
+from xpfit._factor.factor import Factor, padded
+from xpfit._factor.moments import Centre, Moments
+from xpfit._factor.span import Span, row_space, rows_within
+from xpfit._floats.precision import ROUNDING, eps, tiny
 
 
 class System(NamedTuple):
@@ -227,7 +227,7 @@ def spectral_norm(be: Backend, a: Array, scale: Array) -> Array:
         gram = a.mT @ a
         sums = xp.sum(xp.abs(gram @ gram), axis=-1, keepdims=True)
         return xp.max(sums, axis=-2, keepdims=True) ** 0.25
-    scale, v = 1.0 if scale is None else scale.mT, be.from_numpy(probes(n, 1), be.wide)
+    scale, v = 1.0 if scale is None else scale.mT, be.from_numpy(probes(n, 1), be.widest)
     for _ in range(4):  # the power method
         u = a @ (scale * v)
         v = scale * (a.mT @ (u / (xp.sqrt(be.squares(u)) + tiny(be))))

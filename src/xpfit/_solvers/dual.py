@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.answer import Answer, by_columns
-from xpfit._core.precision import ROUNDING, eps, rounding, targets, tiny
-from xpfit._core.system import spectral_norm
 from xpfit._data.prepare import whole
 from xpfit._data.rows import Rows, Source, add
 from xpfit._errors import Status
+from xpfit._factor.system import spectral_norm
+from xpfit._floats.precision import ROUNDING, eps, rounding, targets, tiny
+from xpfit._solvers.answer import Answer, by_columns
 
 
 def by_rows(source: Source, ridge: Array, intercept: bool) -> Answer:
@@ -77,7 +77,7 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
     weights = be.full((*stack, m, 1), 1.0) if rows.weights is None else be.cast(rows.weights)
     weight, roots = xp.sum(weights, axis=-2, keepdims=True), xp.sqrt(weights).mT
     heaviest = be.cast(xp.argmax(weights, axis=-2, keepdims=True))
-    anchor = be.cast(be.from_numpy(np.arange(m)[:, None], be.wide) == heaviest)
+    anchor = be.cast(be.from_numpy(np.arange(m)[:, None], be.widest) == heaviest)
     centred = _Centring(
         anchor, weights / weight if intercept else None, None if rows.weights is None else roots
     )
@@ -131,7 +131,7 @@ def _by_products(rows: Rows, ridge: Array, intercept: bool, stored: Any) -> tupl
     coef, a = be.branch(error > aims.solution, refined, (coef, a))
     constant = y_mean.mT - mean.mT @ coef
     squares = ridge * (ridge * be.squares(a) + be.squares(coef))
-    if stored != be.wide:  # where the terms cancel, their rounding exceeds that of y
+    if stored != be.widest:  # where the terms cancel, their rounding exceeds that of y
         squares = be.branch(inverse.stretch > 4, with_rounding, squares)
     rank = xp.sum(be.cast(weights > 0), axis=-2, keepdims=True) - int(intercept)
     answer = Answer(

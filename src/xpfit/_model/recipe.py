@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpfit._analysis.features import monomials, polynomial, term_name
 from xpfit._backends import Array
+from xpfit._model.features import monomials, polynomial, term_name
 
 _MOST_TERMS = 10_000
 

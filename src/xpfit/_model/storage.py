@@ -13,7 +13,7 @@ from xpfit._data.array import to_host
 from xpfit._data.rows import Labels
 from xpfit._errors import Status
 from xpfit._files import replacing
-from xpfit._solvers.fit import FIELDS, Fit
+from xpfit._model.fit import FIELDS, Fit
 
 VERSION = 1
 

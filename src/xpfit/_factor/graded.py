@@ -7,12 +7,13 @@ the condition, which no refinement within it can undo. Exact combinations of the
 from typing import Any
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import rank, residual, twofold
-from xpfit._core.factor import Factor
-from xpfit._core.moments import Centre, centred
-from xpfit._core.precision import tiny
-from xpfit._core.twofold import Pair
 from xpfit._data.rows import Rows
+from xpfit._factor import rank, residual
+from xpfit._factor.factor import Factor
+from xpfit._factor.moments import Centre, centred
+from xpfit._floats import twofold
+from xpfit._floats.precision import tiny
+from xpfit._floats.twofold import Pair
 
 _SLICES = 2
 
@@ -25,7 +26,7 @@ def graded_factor(rows: Rows, intercept: bool, mean: Array, stored: Any) -> tupl
     """
     block = rows.block(rows.X, rows.y, rows.weights)
     be, xp, n = block.backend, block.backend.xp, block.X.shape[-1]
-    X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.wide)
+    X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.widest)
     Z, weight = xp.concat([X, y], axis=-1), be.squares(ones)
     offset = be.cross(ones, Z) * (float(intercept) / (weight + tiny(be)))
     Z, centre = Z - ones * offset, Centre(weight, mean, offset)

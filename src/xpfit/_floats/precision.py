@@ -53,11 +53,11 @@ ROUNDING = 8
 
 
 def eps(be: Backend, dtype: Any = None) -> float:
-    return be.limits(be.wide if dtype is None else dtype)[0]
+    return be.limits(be.widest if dtype is None else dtype)[0]
 
 
 def tiny(be: Backend, dtype: Any = None) -> float:
-    return be.limits(be.wide if dtype is None else dtype)[1]
+    return be.limits(be.widest if dtype is None else dtype)[1]
 
 
 def is_double(be: Backend, dtype: Any = None) -> bool:

@@ -2,13 +2,14 @@
 
 import functools
 import math
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import ladder
-from xpfit._core.answer import Answer, unscaled_root
-from xpfit._core.precision import targets
 from xpfit._data.rows import Labels, Rows, Source
+from xpfit._factor import ladder
+from xpfit._floats.precision import targets
+from xpfit._model.guards import no_derivative
+from xpfit._solvers.answer import Answer, unscaled_root
 
 
 class _Problem(NamedTuple):
@@ -67,20 +68,6 @@ def differentiable(source: Source, answer: Answer, ridge: Array, intercept: bool
     return answer._replace(coef=coef, intercept=constant, loss=loss)
 
 
-def without_derivative(source: Source, results: dict[str, Array], *more: Any) -> dict[str, Array]:
-    """Results whose derivatives by the source's arrays or by ``more`` raise, and are not zero."""
-    values, inputs = tuple(results.values()), (*source.rows[1:4], *more)
-    guarded = source.backend.with_derivative(values, no_derivative, (), inputs)
-    return dict(zip(results, guarded, strict=True))
-
-
-def no_derivative(*_: Any) -> NoReturn:
-    raise NotImplementedError(
-        "this result cannot be differentiated; the fit of normal_equation can, on rows in memory. "
-        "To use it as a constant, detach the data that it is made from"
-    )
-
-
 @compiled
 def _model(
     be: Backend,
@@ -122,7 +109,7 @@ def _unique(be: Backend, problem: _Problem, known: _Known) -> Array:
         return root.mT @ _Problem(*problem).gradient(be, coef + root @ z)
 
     zero = be.xp.zeros_like(known.root.mT @ known.coef)
-    return known.coef + known.root @ be.root(whitened_gradient, zero, (*known[:2], *problem))
+    return known.coef + known.root @ be.implicit(whitened_gradient, zero, (*known[:2], *problem))
 
 
 def _of_least_norm(be: Backend, problem: _Problem, known: _Known) -> Array:
@@ -145,7 +132,7 @@ def _of_least_norm(be: Backend, problem: _Problem, known: _Known) -> Array:
 
     z, fixed = xp.zeros_like(known.root.mT @ known.coef), _Problem(*map(be.detach, problem))
     dual = -_dual_error(be, fixed, known, xp.zeros_like(fixed.y), known.coef, 0.0)
-    unknown = be.root(conditions, xp.concat([z, dual], axis=-2), (*problem, *known))
+    unknown = be.implicit(conditions, xp.concat([z, dual], axis=-2), (*problem, *known))
     return solution(unknown, problem, known)[0]
 
 

@@ -14,10 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import Array, Backend
-from xpfit._core import graded, rank, twofold
-from xpfit._core.pivots import combinations, pivots
-from xpfit._core.precision import eps, factoring_noise, tiny
-from xpfit._core.twofold import Pair
+from xpfit._factor import graded, rank
+from xpfit._factor.pivots import combinations, pivots
+from xpfit._floats import twofold
+from xpfit._floats.precision import eps, factoring_noise, tiny
+from xpfit._floats.twofold import Pair
 
 _GAP = 100  # by this factor the weakest direction exceeds the noise, in a spectrum that has a gap
 _TYPICAL = 1 / 8  # of the noise, which is a bound. More damping than this would bias the fit
@@ -109,7 +110,7 @@ def _directions(be: Backend, F: Array, held: Array) -> tuple[Array, Array, Array
         return V * be.cast(kept).mT, values, kept
     # A wide factor is graded: its rows are the singular directions, exact beyond what an SVD gives.
     values, (Q, triangle) = xp.sqrt(be.squares(F.mT)), xp.linalg.qr(F.mT)
-    numbers = be.from_numpy(np.arange(1, F.shape[-2] + 1), be.wide)
+    numbers = be.from_numpy(np.arange(1, F.shape[-2] + 1), be.widest)
     above_noise = xp.sum(be.cast(values > 1), axis=-1, keepdims=True)
     # A ridge that outweighs the noise makes every direction count, but a repeated row has none.
     is_new = xp.abs(be.diagonal_of(triangle)) > eps(be) ** 1.6 * values[..., :1]

@@ -3,11 +3,11 @@
 from dataclasses import replace
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core.moments import Moments
-from xpfit._core.precision import tiny
-from xpfit._core.twofold import power_of_two
 from xpfit._data.rows import Rows, Source, Units
 from xpfit._errors import Status
+from xpfit._factor.moments import Moments
+from xpfit._floats.precision import tiny
+from xpfit._floats.twofold import power_of_two
 
 
 def out_of_range(be: Backend, found: Moments, dtype: object) -> Array:

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import Array
-from xpfit._core import ladder
-from xpfit._core.objective import objective
-from xpfit._core.precision import eps
-from xpfit._core.system import probes
 from xpfit._data.flaws import check_finite, refuse
 from xpfit._data.prepare import detached, number, prepare
 from xpfit._data.rows import Source
-from xpfit._solvers.fit import per_target
+from xpfit._factor import ladder
+from xpfit._factor.system import probes
+from xpfit._floats.precision import eps
+from xpfit._model.fit import per_target
+from xpfit._model.objective import objective
 from xpfit._solvers.inputs import parameters
 
 

@@ -4,13 +4,14 @@ import math
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._core import ladder, refine
-from xpfit._core.factor import Compressed, Factor, cost_of_moving, unscaled
-from xpfit._core.precision import rounding, targets
-from xpfit._core.system import System
-from xpfit._core.units import penalty
 from xpfit._data.rows import Source, Units
 from xpfit._errors import Status
+from xpfit._factor import ladder
+from xpfit._factor.factor import Compressed, Factor, cost_of_moving, unscaled
+from xpfit._factor.system import System
+from xpfit._factor.units import penalty
+from xpfit._floats.precision import rounding, targets
+from xpfit._solvers import refine
 
 
 class Answer(NamedTuple):
@@ -111,7 +112,7 @@ def solution(
 ) -> tuple[Array, Array, Array]:
     """Coefficients and intercept in the caller's units, and their J once rounded to ``dtype``."""
     coef, intercept, squares = estimate.coef, estimate.intercept, estimate.squares
-    if dtype != be.wide:
+    if dtype != be.widest:
         squares = squares + cost_of_moving(
             be, factor, rounding(be, coef, dtype), rounding(be, intercept, dtype)
         )

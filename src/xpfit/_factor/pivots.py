@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import Array, Backend
-from xpfit._core import twofold
-from xpfit._core.precision import factoring_noise, tiny
-from xpfit._core.twofold import Pair
+from xpfit._floats import twofold
+from xpfit._floats.precision import factoring_noise, tiny
+from xpfit._floats.twofold import Pair
 
 
 class _Picks(NamedTuple):
@@ -25,7 +25,7 @@ def pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Arra
     A column counts as dependent once its squares outside the others' span are below ``blur``.
     """
     xp, (q, n) = be.xp, V.shape[-2:]
-    numbers = be.from_numpy(np.arange(n), be.wide)
+    numbers = be.from_numpy(np.arange(n), be.widest)
     rank = xp.sum(be.cast(kept), axis=-1, keepdims=True)
 
     def merit(picks: _Picks) -> Array:

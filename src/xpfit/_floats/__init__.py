@@ -1,0 +1,1 @@
+"""Arithmetic near the limits of floats. It knows nothing of regression."""

@@ -1,0 +1,1 @@
+"""A fitted model: its record, its predictions and scores, and its file."""

@@ -1,0 +1,254 @@
+"""The result of a fit."""
+
+import dataclasses
+import math
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import array_api_compat as compat
+import numpy as np
+
+from xpfit._backends import NUMPY, SPARSE, Array, Backend, compiled
+from xpfit._data import frame
+from xpfit._data.array import as_array, backend_for, moved
+from xpfit._data.flaws import check_finite, check_values, refuse
+from xpfit._data.prepare import prepare
+from xpfit._data.rows import Labels, Rows, Source
+from xpfit._errors import Status
+from xpfit._model import scores
+from xpfit._model.guards import no_derivative
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fit:
+    """A fitted linear model: ``X @ coef + intercept`` predicts y.
+
+    Arrays have the library, device and floating dtype of X. Stacked problems add a leading axis to
+    each field. A fit is a JAX pytree.
+
+    Attributes
+    ----------
+    coef : array of shape (n,) or (n, k)
+        In the units of the caller's columns.
+    intercept, loss : array of shape () or (k,)
+        ``loss`` is J at the solution.
+    status : Status
+        An array of such values for stacked problems and under ``jax.jit``.
+    ridge : float or array
+        The penalty that the fit was made with.
+    rank, condition : int and array, from `normal_equation`
+        Of the centred, scaled columns together with the ridge. ``condition`` is an estimate, and
+        infinite where the columns are dependent.
+    history, epochs : array of shape (epochs,) or (epochs, k) and int, from `gradient_descent`
+        J before each update, and the number of updates.
+    cv_error : array of shape (ridges,) or (ridges, k), from `ridge_cv`
+        The mean squared leave-one-out error of each ridge that was tried.
+    """
+
+    coef: Array
+    intercept: Array
+    loss: Array
+    status: Any
+    ridge: Any
+    rank: Any = None
+    condition: Array = None
+    history: Array = dataclasses.field(default=None, repr=False)
+    epochs: Any = None
+    cv_error: Array = dataclasses.field(default=None, repr=False)
+    labels: Labels = dataclasses.field(default=Labels(), repr=False)
+    has_intercept: bool = dataclasses.field(default=True, repr=False)
+    graph_dropped: bool = dataclasses.field(default=False, repr=False)  # by an Accumulator
+
+    @property
+    def columns(self) -> tuple[str, ...] | None:
+        """The names of X's columns, if it was a data frame."""
+        return self.labels.columns
+
+    def predict(self, X: Any) -> Array:
+        """``X @ coef + intercept``, in the library, on the device and with the dtype of ``X``.
+
+        A data frame's columns are matched by name. With n > 1, a vector of length n is one row.
+        """
+        given = X
+        X, one_row = design_for(self, X)
+        be, several = backend_for(X), self.labels.several_targets
+        dtype = be.floating(X.dtype)
+        coef, intercept = moved(self.coef, X, dtype), moved(self.intercept, X, dtype)
+        if be is NUMPY and coef.ndim == 1 + several:
+            out = X @ coef
+            out += intercept
+        else:
+            with be.scope():
+                out = _affine(be, X, coef, intercept, several)
+        if frame.is_frame(given) and not np.isfinite(out).all():
+            check_values(
+                Source(Rows(be, X, None), dtype, Labels(self.columns or frame.names(given)))
+            )
+        out = self._guarded(be, out)
+        if one_row:
+            return out[..., 0, :] if several else out[..., 0]
+        return out
+
+    def score(self, X: Any, y: Any, *, weights: Any = None) -> Array:
+        """R² of the predictions for ``X``, for each target."""
+        source = source_for(self, X, y, weights)
+        be, (coef, intercept) = source.backend, matrices(self, source)
+        with be.scope():
+            r2 = scores.r2_of_model(source, coef, intercept)
+            if not isinstance(self.status, Status) or self.status < Status.DIVERGED:
+                check_finite(source, (r2,))
+        return self._guarded(be, per_target(be, r2, source.dtype, source.labels.several_targets))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, exactly and without its training rows, for `load` to read."""
+        from xpfit._model.storage import save
+
+        save(self, path)
+
+    def _guarded(self, be: Backend, result: Array) -> Array:
+        """A derivative through the new rows alone would be half of the true one."""
+        if not self.graph_dropped:
+            return result
+        return be.with_derivative((result,), no_derivative, (), (result,))[0]
+
+
+def check_fit(fit: Any, purpose: str) -> None:
+    if not isinstance(fit, Fit):
+        raise TypeError(
+            f"{purpose} takes a Fit first, not a {type(fit).__name__}; write "
+            f"{purpose}(xpfit.normal_equation(X, y), X, y)"
+        )
+
+
+def design_for(fit: Fit, X: Any) -> tuple[Array, bool]:
+    """``X`` as rows of the fit's columns, and whether it was a single row."""
+    n = fit.coef.shape[-1 - fit.labels.several_targets]
+    X = as_array(frame.select_rows(X, fit.columns), "X", fit.coef)
+    one_row = X.ndim == 0 or (X.ndim == 1 and n > 1)
+    given = tuple(X.shape)
+    if X.ndim < 2:
+        X = X[None, ...][..., None] if X.ndim == 0 else X[None, :] if one_row else X[:, None]
+    if X.shape[-1] != n and not math.isnan(X.shape[-1]):
+        raise ValueError(f"the fit has {n} columns, so X must have shape (m, {n}), not {given}")
+    return X, one_row
+
+
+def source_for(fit: Fit, X: Any, y: Any, weights: Any) -> Source:
+    """Rows with the fit's columns and targets."""
+    frame.check_indexes(X, y, "y")
+    frame.check_indexes(X, weights, "weights")
+    if fit.labels.targets and fit.labels.several_targets:
+        y = frame.select(y, fit.labels.targets, "y")
+    columns = fit.columns or frame.names(X)
+    source = prepare(design_for(fit, X)[0], y, weights)
+    k = fit.coef.shape[-1] if fit.labels.several_targets else 1
+    if source.rows.y.shape[-1] != k:
+        raise ValueError(f"the fit has {k} targets, but y has {source.rows.y.shape[-1]}")
+    return dataclasses.replace(source, labels=source.labels._replace(columns=columns))
+
+
+def in_order_of(fit: Fit, labels: Labels) -> tuple[Array, Array]:
+    """The coefficients and intercept, matched by name to other columns and targets."""
+    be, coef, intercept, several = (
+        backend_for(fit.coef),
+        fit.coef,
+        fit.intercept,
+        labels.several_targets,
+    )
+    if fit.columns and labels.columns:
+        places = be.from_numpy(np.array(frame.places_of(labels.columns, fit.columns, "start")))
+        coef = be.xp.take(coef, places, axis=0)
+    if several and fit.labels.several_targets and fit.labels.targets and labels.targets:
+        places = be.from_numpy(
+            np.array(frame.places_of(labels.targets, fit.labels.targets, "start"))
+        )
+        coef, intercept = be.xp.take(coef, places, axis=-1), be.xp.take(intercept, places, axis=-1)
+    return coef, intercept
+
+
+def check_same_columns(fit: Fit, source: Source) -> None:
+    """For rows that cannot be put in the fit's order."""
+    n, k = fit.coef.shape[-2:] if fit.labels.several_targets else (fit.coef.shape[-1], 1)
+    if (n, k) != (shape := (source.shape[-1], source.rows.y.shape[-1])):
+        raise ValueError(f"the fit has {n} columns and {k} targets, but the rows have {shape}")
+    fit.labels.check_same(source.labels, "the fit's")
+
+
+def matrices(fit: Fit, source: Source) -> tuple[Array, Array]:
+    """The coefficients as (..., n, k) and the intercept as (..., 1, k), beside the source."""
+    X, wide = source.rows.X, source.backend.widest
+    coef, intercept = moved(fit.coef, X, wide), moved(fit.intercept, X, wide)
+    if fit.labels.several_targets:
+        return coef, intercept[..., None, :]
+    return coef[..., None], intercept[..., None, None]
+
+
+@compiled
+def _affine(be: Backend, X: Array, coef: Array, intercept: Array, several: bool) -> Array:
+    X = X if be is SPARSE or compat.is_dask_array(X) else be.cast(X, coef.dtype)
+    if several:
+        return X @ coef + intercept[..., None, :]
+    if be is SPARSE:
+        return (X @ coef.T + intercept).T
+    return (X @ coef[..., None])[..., 0] + intercept[..., None]
+
+
+_STATIC = ("labels", "has_intercept", "graph_dropped")
+FIELDS = tuple(field.name for field in dataclasses.fields(Fit) if field.name not in _STATIC)
+
+
+def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Array:
+    """A (..., 1, k) array as the caller expects it."""
+    x = be.cast(x, dtype)
+    return be.scalar(x[..., 0, :] if several else x[..., 0, 0])
+
+
+@compiled
+def outward(be: Backend, solution: Sequence[Array], dtype: Any, several: bool) -> dict[str, Array]:
+    """Coefficients, intercept, J and status in the caller's shapes and dtype; NaN on failure."""
+    xp, (coef, intercept, loss, status) = be.xp, solution
+    coef, intercept = be.cast(coef, dtype), be.cast(intercept, dtype)
+    finite = xp.all(
+        xp.isfinite(xp.concat([coef, intercept], axis=-2)), axis=(-2, -1), keepdims=True
+    )
+    status = xp.where(finite | (status >= Status.DIVERGED.value), status, Status.NOT_FINITE.value)
+    if not be.readable(status):
+        poison = xp.where(status >= Status.DIVERGED.value, xp.nan, xp.ones_like(intercept))
+        coef, intercept, loss = coef * poison, intercept * poison, loss * poison
+    return {
+        "coef": coef if several else coef[..., 0],
+        "intercept": per_target(be, intercept, dtype, several),
+        "loss": per_target(be, loss, dtype, several),
+        "status": status[..., 0, 0],
+    }
+
+
+@compiled
+def with_ridge_status(be: Backend, status: Array, ridge: Array) -> Array:
+    """A traced ridge could not be checked beforehand."""
+    return be.xp.where((ridge >= 0) & (ridge < math.inf), status, Status.BAD_RIDGE.value)
+
+
+def worst(source: Source, status: Array) -> Status | None:
+    """The worst status, or None if it cannot be read. Bad input raises."""
+    be = source.backend
+    if not be.readable(status):
+        return None
+    found = Status(int(be.xp.max(status) if status.ndim else status))
+    if found > Status.DIVERGED:
+        refuse(source)
+    return found
+
+
+def record(source: Source, intercept: bool, /, **fields: Any) -> Fit:
+    """A fit. Its counts and status are Python values if it is a single one that can be read."""
+    be, status = source.backend, fields["status"]
+    be.register(Fit, FIELDS, _STATIC)
+    if be.readable(status) and not status.ndim:
+        for name, kind in (("status", Status), ("rank", int), ("epochs", int)):
+            if name in fields:
+                fields[name] = kind(int(fields[name]))
+    return Fit(
+        **fields, labels=source.labels, has_intercept=intercept, graph_dropped=source.graph_dropped
+    )
