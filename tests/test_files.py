@@ -136,6 +136,8 @@ def test_real_files(cli, reference, name, first, options):
         "cells of several lines": with_note([f'{i} High St,\n"Ely", Cambs' for i in range(60)]),
         "inches": with_note([f"pipe {i}in" for i in range(60)]).replace("in\n", '"\n'),
         "joined files": inserted(HEADER),
+        "joined files with marks": "\ufeff" + inserted('\ufeff"a","town","b","y"'),
+        "joined files with a year for a name": inserted(HEADER).replace(",b,", ",2020,"),
         "a footnote with a figure": CLEAN + "Source: ONS, 2024\nMade on Jan 4, 2027\n",
         "a drawn table": inserted("----+---+--", 2).replace(",", " | ") + "(60 rows)\n",
         "notes below names": FRAME[["town", "a", "b", "y"]].to_csv(index=False)
@@ -170,6 +172,8 @@ def test_a_file_without_a_header(cli):
             1,
             "miss",
         ),
+        "a database's null": (CLEAN + "1,\\N,1,2\n1,Ely,\\N,2\n", 2, "1 in 'town', 1 in 'b'"),
+        "categories that begin late": (HEADER + "\n" + "1,,1,2\n" * 40 + BODY, 40, "in 'town'"),
         "gaps": (CLEAN + "1,Hull,NA,2\n1,,1,2\n", 2, "1 in 'town', 1 in 'b'"),
     },
 )
@@ -260,6 +264,24 @@ SUMMED = "{0[a]:.4f},{1},{0[b]:.4f},{0[y]:.4f}"
         "a group's total": (inserted(SUMMED.format(FRAME[:48].sum(), "East Total")), [0], 1),
         "all regions first": (inserted(SUMMED.format(FRAME.sum(), "All regions"), 2), [0], 1),
         "a mean and its deviation": (CLEAN + "1,Mean,2,3\n1,SD,2,3\n", [0], 2),
+        "a lab's footer": (CLEAN + "\n1,Mean,2,3\n1,S.D.,2,3\n1,N,2,3\n1,CV%,2,3\n", [0, 0], 4),
+        "a count above a mean": (CLEAN + "60,N,60,60\n1,Mean,2,3\n", [0], 2),
+        "abbreviations": (CLEAN + "1,Min.,2,3\n1,Range,2,3\n1,Avg,2,3\n", [0], 3),
+        "a mean in the order of rank": (
+            inserted(SUMMED.format(FRAME[:56].mean(numeric_only=True), "Average"), 58),
+            [0, 1],
+            1,
+        ),
+        "R's write.table": (
+            FRAME.set_axis([*map(str, range(1, 61))]).to_csv(sep=" ", quoting=2, index_label=False),
+            [0],
+            0,
+        ),
+        "escaped inches": (
+            with_note([f'{i}" pie, large' for i in range(60)], doublequote=False, escapechar="\\"),
+            [0],
+            0,
+        ),
         "statistics above a total": (CLEAN + "1,Max,2,3\n1,Total,2,3\n", [0], 2),
         "a first row that is not determined": (inserted("ND,Ely,ND,ND", 2), [0], 1),
         "numbered columns": (inserted("(1),(2),(3),(4)", 2), [0], 0),
@@ -388,6 +410,14 @@ def repeating(first):
             [],
             "--align-header left",
         ),
+        "feet and inches": (with_b(lambda b: "6'4"), ["--strip", "'"], "feet and inches"),
+        "joined files in two orders": (inserted("b,town,a,y"), [], "row 50 is a header unlike"),
+        "a label that no row has": (CLEAN, ["--totals", "dorp"], "no row is labelled 'dorp'"),
+        "a statistic or a state": (
+            inserted("1,SD,2,3\n1,Mean,2,3", 30).replace("Rye", "SD"),
+            ["--totals", "drop"],
+            "--totals 'Mean'",
+        ),
         "a digit to strip": (CLEAN, ["--strip", "m2"], "digit"),
         "a point after zero": ("x,y\n1.000,1\n0.125,2\n", ["--strip", "."], "decimal point"),
         "two units to strip": (
@@ -483,6 +513,8 @@ def test_other_formats(cli):
         ("d;x;y\n01.02.2024;1.000;2.000\n03.02.2024;3.000;6.000\n", ["--strip", "."]),
         ("k,y\nC1,1°C\nC9,3°C\nC1,1°C\n", ["--strip", "°C"]),
         ("x,y\n0,False\n0.5,True\n", []),
+        ("x,y\n0,False\n0.5,True\n1,?\n", ["--missing", "?"]),
+        ("x,y\n0.5,1 inch\n1,2 inches\n", ["--strip", "inches"]),
         ("n,k,x,y\n,a,1,2\n,b,2,4\n,c,3,6\n,Total (all),6,1\n", []),
         ("name,2019,2020\na,1,2\nb,2,4\nc,3,6\n", ["--header-row", "1"]),
     ],
@@ -537,6 +569,31 @@ def test_dropping_totals_spares_a_name_like_a_statistic(fit):
 def test_dropping_totals_takes_the_statistics_beside_a_mean(fit, row):
     text = inserted("1,Min,2,3\n1,Mean,2,3\n1,SD,2,3", row)
     assert_the_clean_fit(fit(text, "--totals", "drop"), 3)
+
+
+def test_dropping_totals_spares_a_last_group_named_like_a_statistic(fit):
+    text = FRAME.replace("Rye", "SD").sort_values("town", key=lambda town: town == "SD")
+    assert_the_clean_fit(fit(text.to_csv(index=False) + "1,Total,2,3\n", "--totals", "drop"), 1)
+
+
+@pytest.mark.parametrize("header", ["0,1", "2021,2022"])
+def test_a_header_of_figures_is_no_row_when_it_recurs(cli, header):
+    half = header + "\n" + "".join(f"{x},{2 * x + 5}\n" for x in range(10, 40))
+    found = cli("fit", written(half * 2), "--target", "-1", "--header-row", "1", "--json")
+    assert (found["rows"], *found["coef"].values()) == (60, pytest.approx(2))
+
+
+def test_a_row_of_counts_may_read_as_the_header_does(cli):
+    text = "0,1\n" + "0,1\n1,3\n0,2\n1,1\n" * 15
+    assert cli("fit", written(text), "--target", "-1", "--header-row", "1", "--json")["rows"] == 60
+
+
+@pytest.mark.parametrize(("fitted", "other"), [("kg", "g"), ("$", "€")])
+def test_a_model_refuses_another_unit(cli, fit, fitted, other):
+    fit(f"x,y\n1{fitted},2\n2{fitted},4\n", "--strip", fitted, "--save", "m")
+    assert cli("predict", "m", written("x\n3\n")).split()[1:] == ["6.0"]
+    refusal = cli("predict", "m", written(f"x\n3{other}\n"), "--strip", other, fails=True)
+    assert f"fitted in {fitted!r}" in refusal
 
 
 def test_rows_that_omit_an_empty_last_cell(fit):

@@ -28,6 +28,8 @@ def on_first_bad_cell(table: Table, block: Block, columns: Sequence[Column], bad
     found = np.argwhere(bad)[:_EVIDENCE]
     place, column = found[0, 0], columns[found[0, 1]]
     cell, row = block.record(place)[column.place], block.rows[place]
+    if 2 * len(set(block.record(place)) & set(table.names)) > len(table.names):
+        return f"row {row} is a header unlike the first. Joined files need the same columns"
     where = f"column {column.name!r} has {cell[:40]!r} in row {row}"
     if column.levels is not None:
         known = listed(column.levels, 8)
@@ -56,6 +58,8 @@ def _cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dia
         return f"which is no number. {as_gap}; if it is zero, --strip {quoted(dialect.strip + '-')}"
     if "." in dialect.strip and re.search(numbers.decimal_use("."), cell):
         return "a number with a decimal point, which --strip would drop. Write the columns alike"
+    if re.search(r"\d['’]\d\d?(?!\d)", cell):
+        return "which is in two units, as feet and inches are. Write it in one"
     if not _is_dressed(cell):
         return f"which is no number. {as_gap}"
     dressed = [*filter(_is_dressed, column)]

@@ -36,7 +36,7 @@ Delimiter = Annotated[str | None, _reading("One character, tab, or space for ali
 Quotes = Annotated[bool | None, _reading("Whether quotes enclose cells.", "--quotes/--no-quotes")]
 EscapedQuotes = Annotated[bool, _reading('Read \\" as a quote within a cell.', "--escaped-quotes")]
 AlignHeader = Annotated[str | None, _reading("left or right, if the names are too few or many.")]
-Totals = Annotated[str | None, _reading("keep or drop all the rows that are labelled as totals.")]
+Totals = Annotated[str | None, _reading("keep or drop the rows of totals, or list their labels.")]
 HeaderRow = Annotated[int | None, _reading("The row with the names, from 1; 0 if there is none.")]
 Sheet = Annotated[str | None, _reading("A workbook's sheet; by default the first visible one.")]
 DecimalComma = Annotated[bool, _reading("Read 1,5 as 1.5.", "--decimal-comma")]
@@ -114,7 +114,8 @@ def fit(
         if picture:
             fitting.draw(outcome, recipe, picture)
         if model:
-            storage.save(outcome.summary.fit, model, recipe.to_json() | predicting.habits(dialect))
+            habits = predicting.habits(dialect, outcome.units)
+            storage.save(outcome.summary.fit, model, recipe.to_json() | habits)
     notes = table.notes + _worth_noting(caught)
     if as_json:
         print(json.dumps(fitting.as_json(outcome, notes), indent=2))
@@ -128,9 +129,8 @@ def fit(
 
 def _dialect(context: typer.Context) -> Dialect:
     given = {name: x for name, x in context.params.items() if name in Dialect._fields}
-    for name, choices in (("align_header", ("left", "right")), ("totals", ("keep", "drop"))):
-        if given.get(name) not in (None, *choices):
-            raise ValueError(f"--{name.replace('_', '-')} must be {' or '.join(choices)}")
+    if given["align_header"] not in (None, "left", "right"):
+        raise ValueError("--align-header must be left or right")
     given["missing"], given["strip"] = tuple(given["missing"] or ()), given["strip"] or ""
     if any(map(str.isdecimal, given["strip"])):
         raise ValueError("--strip must not hold a digit, which every number would lose")

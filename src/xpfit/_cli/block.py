@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from xpfit._backends import Array
 
 Record = list[str]
-_PADDING = " \t\n\xa0\u202f\u3000\ufeff"
+_PADDING = " \t\n\xa0\u202f\u3000"
 
 
 class Block(NamedTuple):

@@ -2,11 +2,11 @@
 
 import functools
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 
-GAP = "<NA>"  # unlike NA, it is never a name
-MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", GAP)
-LIKE_GAPS = ("?", "-", "--", ".", "..", "...", "ND", "nd", "n.d.", "NR", "NAN", "\\N", "#DIV/0!")
+GAP, NULL = "<NA>", "\\N"  # unlike NA, these are never names
+MISSING = ("", "NA", "N/A", "n/a", "na", "NaN", "nan", "NULL", "null", "#N/A", GAP, NULL)
+LIKE_GAPS = ("?", "-", "--", ".", "..", "...", "ND", "nd", "n.d.", "NR", "NAN", "#DIV/0!")
 LONGEST = 80  # no longer cell is tried as a figure, which keeps the patterns quick
 
 ABBREVIATED = "Rs|RS|[Kk]r|Fr"  # currencies that are written with a point
@@ -26,8 +26,8 @@ DATE = re.compile(
 YEAR = re.compile(r"(19|20)\d\d")
 
 
-def are_truths(cells: Iterable[str]) -> bool:
-    words = {cell.lower() for cell in cells if cell not in MISSING}
+def are_truths(cells: Iterable[str], gaps: Container[str]) -> bool:
+    words = {cell.lower() for cell in cells if cell not in gaps}
     return bool(words) and words <= {"true", "false"}
 
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from xpfit._cli import totals
+from xpfit._cli.audit import Audit
 from xpfit._cli.block import Block
 from xpfit._cli.cells import is_figure
 from xpfit._cli.table import Table
@@ -23,7 +24,7 @@ class Closing:
     def __init__(self, table: Table) -> None:
         self.table = table
         self.totals = collections.Counter[str]()  # the rows left out, by label
-        self._audit = totals.Audit(table)
+        self._audit = Audit(table)
 
     def data(self, blocks: Iterable[Block]) -> Iterator[Block]:
         held, last_row = list[Block](), 0
@@ -39,16 +40,16 @@ class Closing:
             if not above.all():
                 held.append(block.take(~above))
         yield from map(self._audit.add, self._data_among(held, last_row))
-        if self.table.dialect.fitting and not self.table.dialect.totals:
-            self._audit.conclude()
+        if self.table.dialect.fitting:
+            self._audit.conclude(self.totals)
 
     def _kept(self, blocks: list[Block]) -> Iterator[Block]:
         """These rows of data, less any totals that ``--totals drop`` leaves out."""
-        if self.table.dialect.totals != "drop":
+        if self.table.dialect.totals in (None, "keep"):
             yield from blocks
             return
         labels = np.concatenate([block.labels for block in blocks])
-        dropped = totals.to_drop(labels)
+        dropped = labels != "" if totals.named_labels(self.table) else totals.to_drop(labels)
         self.totals.update(labels[dropped])
         for block in blocks:
             here, dropped = np.split(dropped, [len(block.rows)])
@@ -81,9 +82,10 @@ class Closing:
 
     def _is_total(self, block: Block, place: int) -> bool:
         label = "" if block.labels is None else block.labels[place]
-        if self.table.dialect.totals == "drop":
-            return bool(label)
-        return totals.is_sure(label) and self._audit.first_rows[label] == block.rows[place]
+        is_first = self._audit.first_rows.get(label) == block.rows[place]
+        if self.table.dialect.totals == "drop" and totals.is_statistic(label):
+            return is_first
+        return bool(label) if self.table.dialect.totals else is_first and totals.is_sure(label)
 
     def _is_footnote(self, block: Block, place: int) -> bool:
         """Words alone. In a column of names, only prose is not a row with missing cells."""

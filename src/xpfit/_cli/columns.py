@@ -61,7 +61,7 @@ def choose(
     asked, forced, dropped = (places(table, option) for option in (features, categorical, drop))
     if aim in asked:
         raise ValueError(f"column {names[aim]!r} cannot be both the target and a feature")
-    goal = Column(names[aim], aim, None, cells.are_truths(sample[aim]))
+    goal = Column(names[aim], aim, None, cells.are_truths(sample[aim], table.dialect.gaps()))
     if _kind(table, aim, sample[aim]) != "numbers" and not goal.truths:
         held = listed([*dict.fromkeys(sample[aim])], 3)
         raise ValueError(f"the target {names[aim]!r} must hold numbers, but holds {held}")

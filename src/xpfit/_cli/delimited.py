@@ -22,7 +22,6 @@ _LONGEST_ROW = 1 << 26  # characters
 _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _QUOTED = r'"(?:[^"]|"")*"'
 _NO_QUOTES = "Mend it, or if quotes are plain text in this file, pass --no-quotes"
-_ESCAPED = "If a backslash escapes a quote in this file, pass --escaped-quotes"
 _BLOCK = 1 << 19  # bytes that Arrow splits at a time, which then stay in the cache
 
 
@@ -42,17 +41,23 @@ class Syntax(NamedTuple):
         while len(rest) < _LONGEST_ROW and (more := file.read(max(size, len(rest)))):
             if len(line := file.readline(_LONGEST_ROW)) == _LONGEST_ROW:
                 raise ValueError(f"a row is longer than the limit of {_LONGEST_ROW:,} characters")
-            text = more + line
+            text = (more + line).replace("\ufeff", "")  # each of joined files may have the mark
             if self.escaped_quotes:
                 text = _replaced(text, r'\\(\\)|\\(")', r"\1\2\2")
-            text = (rest + text).removeprefix("\ufeff")
-            text = self._squeezed(text if text.endswith("\n") else text + "\n")
+            text = self._squeezed(rest + text + ("" if text.endswith("\n") else "\n"))
             rest = self._after_whole_rows(text)
             if len(rest) < len(text):
                 yield text.removesuffix(rest)
         if rest:
-            cure = _ESCAPED if '\\"' in rest[:1000] and not self.escaped_quotes else _NO_QUOTES
+            cure = self._cure_for_quotes(rest.partition("\n")[0])
             yield RowError(1, f"has a quote that is not closed where its cell ends. {cure}")
+
+    def _cure_for_quotes(self, line: str) -> str:
+        if '\\"' in line and not self.escaped_quotes:
+            return "If a backslash escapes a quote in this file, pass --escaped-quotes"
+        if re.fullmatch(r'"[^"]*"( +"[^"]*")+ *', line):
+            return "If spaces part the cells, pass --delimiter space"
+        return _NO_QUOTES
 
     def _squeezed(self, text: str) -> str:
         """Arrow takes every space for a delimiter, and a quote after a space for text."""
@@ -71,7 +76,7 @@ class Syntax(NamedTuple):
             return ""
         mark, pad = re.escape(self.delimiter), "" if self.delimiter == " " else " *"
         plain = rf'[^" \n{mark}][^\n{mark}]*'
-        nickname = rf'"[^"\n{mark}]*" +{plain}' if pad else plain  # as in "Bud" Smith
+        nickname = rf'"[^"\\\n{mark}]*" +{plain}' if pad else plain  # as in "Bud" Smith
         cell = rf"{pad}(?:{_QUOTED}{pad}|{plain}|{nickname})?"
         return _replaced(text, rf"\A(?:{cell}(?:{mark}{cell})*\n)*", "")
 

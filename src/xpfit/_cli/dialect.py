@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xpfit._cli.cells import GAP, MISSING
+from xpfit._cli.cells import GAP, MISSING, NULL
 
 
 class Dialect(NamedTuple):
@@ -16,13 +16,13 @@ class Dialect(NamedTuple):
     decimal_comma: bool = False
     strip: str = ""
     missing: tuple[str, ...] = ()
-    totals: str | None = None
+    totals: str | None = None  # keep, drop, or the labels of the rows to leave out
     target: str = ""
     fitting: bool = True
 
     def gaps(self, *, text: bool = False) -> tuple[str, ...]:
         """Among categories, NA may be a name, so there the user's words replace the usual ones."""
-        usual = ("", GAP) if text and self.missing else MISSING
+        usual = ("", GAP, NULL) if text and self.missing else MISSING
         return (*usual, *(word.strip() for word in self.missing))
 
 

@@ -29,6 +29,7 @@ _MOST_DRAWN = 20_000
 class Outcome(NamedTuple):
     summary: Summary
     left_out: int
+    units: dict[str, str]  # by column
     test: dict[str, float] | None
     shown: Array  # a sample of the rows, with the target last, to draw
 
@@ -98,7 +99,8 @@ def fit_table(
         raise ValueError(f"--test {share} holds out none of the rows")
     fit = dataclasses.replace(solve(*rows), labels=Labels(tuple(names), (recipe.target.name,)))
     test = _tested(fit, collector.test) if share else None
-    return Outcome(summary(fit, *rows), reading.left_out, test, collector.shown)
+    units = reading.converter.units()
+    return Outcome(summary(fit, *rows), reading.left_out, units, test, collector.shown)
 
 
 def _tested(fit: Fit, rows: Accumulator) -> dict[str, float]:

@@ -31,6 +31,7 @@ class Layout(NamedTuple):
     row_names: bool = False  # whether the header is assumed to lack a name for them
     spare_last: bool = False  # whether it is assumed to lack one for an empty last column
     more_header: Sequence[int] = ()  # rows below the header that are taken as part of it
+    may_recur: bool = False  # whether a row of data could read just as the header does
 
 
 class _Body(NamedTuple):
@@ -100,13 +101,21 @@ def find(records: Sequence[Record], dialect: Dialect) -> Layout:
     if headers:
         rows = [records[place] for place in data]
         found = Layout(records[headers[0]], start, body.width, body.width, text)
-        return _aligned(found, rows, dialect)._replace(more_header=[i + 1 for i in headers[1:]])
+        found = _aligned(found, rows, dialect)
+        more = [place + 1 for place in headers[1:]]
+        return found._replace(more_header=more, may_recur=_may_recur(found.header or [], rows))
     if dialect.header_row is None and (doubtful := _doubtful(records, data, dialect.target)):
         row = doubtful[0] + 1
         raise ValueError(
             f"row {row} may be data or a header. Pass --header-row {row}, or 0 for none"
         )
     return Layout(None, start, body.width, body.width, text)
+
+
+def _may_recur(header: Record, rows: Sequence[Record]) -> bool:
+    """As 0,1,2 may, above columns of small counts."""
+    others = [row for row in rows if row != header]
+    return all(is_figure(name) and name in _at(others, j) for j, name in enumerate(header))
 
 
 def _several_headers(records: Sequence[Record], headers: list[int], target: str) -> ValueError:
@@ -137,21 +146,21 @@ def _may_be_header(rows: Sequence[Record]) -> bool:
     counted = first == [*map(str, range(len(first)))]
     stepped = _is_stepped(first) and not any(map(_is_stepped, others))
     years = all(map(YEAR.fullmatch, first)) and not all(map(YEAR.fullmatch, below))
-    values = [*map(of_word, first)]
-    in_order = sorted(set(values)) in (values, values[::-1])
-    return counted or stepped or (in_order and (years or _stands_apart(first, others)))
+    in_order = sorted(set(first)) in (first, first[::-1])
+    return counted or stepped or (years and in_order) or _stands_apart(first, others)
 
 
 def _stands_apart(first: Record, others: Sequence[Record]) -> bool:
-    """Whole numbers, each above a column of fractions or far from all of its column."""
+    """Whether each is far from its column, or is whole above a column of fractions."""
     full = [row for row in others if len(row) == len(first)]
-    if len(full) < 5 or not all(map(str.isdecimal, first)):
+    if len(full) < 5 or len(set(first)) < len(first):
         return False
-    columns = np.array([[*map(of_word, row)] for row in full])
-    if not np.isfinite(columns).all():
-        return not any(map(str.isdecimal, itertools.chain(*full)))
-    gaps = np.abs(np.array(first, float) - np.median(columns, axis=0))
-    return bool(np.all((columns % 1).all(axis=0) | (gaps > 3 * np.ptp(columns, axis=0))))
+    whole_below = np.char.isdecimal(full).mean(axis=0)
+    by_form = np.char.isdecimal(first) & (whole_below <= (0.25 if len(first) > 2 else 0))
+    top, below = np.vectorize(of_word)(first), np.vectorize(of_word)(full)
+    with np.errstate(invalid="ignore"):  # a dressed number has no value yet
+        by_size = np.abs(top - np.median(below, axis=0)) > 3 * np.ptp(below, axis=0)
+    return bool(np.all(by_form | by_size))
 
 
 def _is_stepped(cells: Sequence[str]) -> bool:

@@ -76,7 +76,7 @@ def _stripped(text: pa.Array, strip: str) -> pa.Array:
     if letters:  # the point of an abbreviation is not decimal
         text = pc.replace_substring_regex(text, rf"({ABBREVIATED})\.", r"\1")
     for mark in marks:
-        if mark in ",.":  # spoil the cell, rather than change its size
+        if mark in ",.'’":  # spoil the cell, rather than change its size
             text = pc.replace_substring_regex(text, decimal_use(mark), "?")
         text = pc.replace_substring(text, mark, "")
     if " " in marks:
@@ -101,10 +101,11 @@ def decimal_use(mark: str) -> str:
 
 
 def spellings(column: pa.Array, values: Array, dialect: Dialect) -> set[str]:
-    """The units and decimal marks of a column's numbers, where the options let several pass."""
+    """The units and decimal marks of a column's numbers, among those that options allow."""
     marks = [mark for mark in ",." if dialect.decimal_comma and mark not in dialect.strip]
     signs = max(units(pa.array([dialect.strip])))
     several_units = len(signs) > 1 or signs.isalpha()
+    marks += "" if several_units else signs
     if not (pa.types.is_string(column.type) and (marks or several_units)):
         return set()
     numbers = column.filter(np.isfinite(values))
@@ -115,4 +116,4 @@ def spellings(column: pa.Array, values: Array, dialect: Dialect) -> set[str]:
 def units(numbers: pa.Array) -> set[str]:
     """The letters, currency and percent signs beside each number, in the singular."""
     words = pc.replace_substring_regex(numbers, r"[0-9.,][eE][+-]?[0-9]|[^\pL\p{Sc}%]", "")
-    return {re.sub(r"(?<=..)s$", "", word) for word in pc.unique(words).to_pylist()}
+    return {re.sub(r"(?<=ch)es$|(?<=..)s$", "", word) for word in pc.unique(words).to_pylist()}

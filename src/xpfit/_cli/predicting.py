@@ -14,9 +14,9 @@ from xpfit._model.fit import Fit
 from xpfit._model.recipe import Column, Recipe
 
 
-def habits(dialect: Dialect) -> dict[str, Any]:
+def habits(dialect: Dialect, units: dict[str, str]) -> dict[str, Any]:
     """What a model keeps of how its file was read: the options whose lack would pass unnoticed."""
-    return {"missing": dialect.missing, "thousands_points": "." in dialect.strip}
+    return {"missing": dialect.missing, "thousands_points": "." in dialect.strip, "units": units}
 
 
 def as_when_fitted(dialect: Dialect, saved: Any) -> Dialect:
@@ -30,20 +30,24 @@ def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO, strip_unsaid:
         raise ValueError("the model holds a stack of fits; the command line takes a single one")
     recipe = Recipe.from_json(saved) if saved else _plain_recipe(fit)
     sample, columns = stream.sample(table), _located(recipe, table)
-    columns = [column._replace(truths=are_truths(sample[column.place])) for column in columns]
+    units, gaps = (saved or {}).get("units", {}), table.dialect.gaps()
+    columns = [
+        c._replace(truths=are_truths(sample[c.place], gaps), unit=units.get(c.name, ""))
+        for c in columns
+    ]
     if strip_unsaid and saved and saved.get("thousands_points"):
         _refuse_points([cell for c in columns if c.levels is None for cell in sample[c.place]])
     batches = stream.batches(stream.Pass(table, columns).rows(), len(fit.coef))
     targets = range(1, fit.coef.shape[1] + 1) if several else None
-    heading, gaps = ",".join(f"prediction{j}" for j in targets or [""]) + "\n", 0
+    heading, lacking = ",".join(f"prediction{j}" for j in targets or [""]) + "\n", 0
     for values in batches:
         predicted = fit.predict(recipe.expand(values)).reshape(len(values), len(targets or [0]))
         incomplete = np.isnan(values).any(axis=1)
-        predicted[incomplete], gaps = np.nan, gaps + int(incomplete.sum())
+        predicted[incomplete], lacking = np.nan, lacking + int(incomplete.sum())
         lines = "".join(",".join(map(repr, row)) + "\n" for row in predicted.tolist())
         out.write(heading + lines.replace("nan", '""'))  # readers would skip a blank line
         heading = ""
-    return gaps
+    return lacking
 
 
 def _refuse_points(cells: list[str]) -> None:

@@ -22,6 +22,7 @@ from xpfit._errors import listed
 from xpfit._model.recipe import Column
 
 _BATCH_CELLS, _BATCH_ROWS = 1_000_000, 1024  # a batch has the more of the two
+_FILLED = 100  # the cells that are no gaps, by which a column is judged
 _THREADS = min(os.cpu_count() or 1, 8)
 
 _Task = Future[tuple[Block, int]]
@@ -33,7 +34,7 @@ class Pass:
     def __init__(self, table: Table, columns: Sequence[Column] = ()) -> None:
         self.table, self.columns = table, columns
         self.left_out = 0
-        self._converter = Converter(table, columns)
+        self.converter = Converter(table, columns)
 
     def rows(self) -> Iterator[Block]:
         """The rows of data."""
@@ -52,7 +53,7 @@ class Pass:
             raise ValueError(f"the header lacks a name, and the first column repeats. {ALIGN}")
         self.left_out += end.totals.total()
         self._report(end.totals)
-        self._converter.check_spellings()
+        self.converter.check_spellings()
 
     def _report(self, dropped: collections.Counter[str]) -> None:
         table = self.table
@@ -79,7 +80,7 @@ class Pass:
         where = ", ".join(f"{gaps[j]:,} in {self.columns[j].name!r}" for j in worst)
         report = f"{dropped:,} rows with missing cells are left out ({where})."
         if not kept:
-            in_text = self._converter.is_text[worst].any()
+            in_text = self.converter.is_text[worst].any()
             cure = "If NA is a category, pass --missing ''. " if in_text else ""
             raise ValueError(f"no row is left to fit: {report} {cure}--drop leaves out a column")
         if dropped:
@@ -102,19 +103,22 @@ class Pass:
         """A piece's rows of data, and the number of all its rows."""
         table, whole = self.table, piece()
         block = whole.take(whole.rows > table.layout.start) if first else whole
-        values, plain = self._converter.convert(block.cells)
+        values, plain = self.converter.convert(block.cells)
         block = block._replace(values=values, labels=totals.labels(table, block, plain))
-        if table.typed is None and table.layout.width > 1 and not plain:
-            block = self._without_fillers(block)  # in a single column, a blank is a missing cell
+        if table.typed is None and table.layout.width > 1:  # in a single column, a blank is a gap
+            block = self._without_fillers(block, plain)
         return block, len(whole.rows)
 
-    def _without_fillers(self, block: Block) -> Block:
+    def _without_fillers(self, block: Block, plain: set[int]) -> Block:
         """Blank rows, and the header again, as where files were joined."""
-        header, fillers = self.table.layout.header, block.reads([""] * self.table.layout.width)
-        if header and not any(map(is_figure, header)) and (again := block.reads(header)).any():
+        layout, header = self.table.layout, self.table.layout.header
+        if not plain:
+            block = block.take(~block.reads([""] * layout.width))
+        if not header or layout.may_recur or not all(is_figure(header[j]) for j in plain):
+            return block
+        if (again := block.reads(header)).any():
             self.table.note("Rows that repeat the header are passed over.")
-            fillers |= again
-        return block.take(~fillers)
+        return block.take(~again)
 
     def _check(self, block: Block) -> None:
         layout, width = self.table.layout, self.table.layout.width
@@ -126,21 +130,29 @@ class Pass:
             raise ValueError(f"row {row} has {length} cells, but the others have {width}")
         if (bad := np.isinf(block.values)).any():
             # In a fit, only incomplete rows have categories without an indicator.
-            bad &= ~(self._converter.is_text & self.table.dialect.fitting)
+            bad &= ~(self.converter.is_text & self.table.dialect.fitting)
             if bad.any():
                 raise ValueError(advice.on_first_bad_cell(self.table, block, self.columns, bad))
 
 
 def sample(table: Table) -> list[list[str]]:
-    """The first cells of each column as text, or its first that are no gaps if all those are."""
+    """The first cells of each column as text and, where few of those are filled, later ones."""
     wanted, gaps = head_rows(table.layout.width), {*table.dialect.gaps(), *LIKE_GAPS}
     found: list[list[str]] = [[] for _ in table.names]
+    lacking, seen = [min(wanted, _FILLED)] * len(found), 0
     for block in Pass(table).rows():
-        for cells, column in zip(found, block.cells.itercolumns(), strict=True):
-            cells += map(as_text, column[: max(wanted - len(cells), 0)].to_pylist())
-            if len(cells) >= wanted and gaps.issuperset(cells):
-                cells += [x for x in map(as_text, pc.unique(column).to_pylist()) if x not in gaps]
-        if all(len(cells) >= wanted and not gaps.issuperset(cells) for cells in found):
+        head = max(wanted - seen, 0)
+        for j in (j for j, count in enumerate(lacking) if head or count):
+            column = block.cells.column(j)
+            cells = [*map(as_text, column[:head].to_pylist())]
+            if lacking[j] > sum(cell not in gaps for cell in cells) and len(column) > head:
+                later = pc.utf8_trim_whitespace(column[head:].cast(pa.string())).drop_null()
+                filled = later.filter(pc.invert(pc.is_in(later, pa.array(gaps))))
+                cells += filled[: lacking[j]].to_pylist()
+            found[j] += cells
+            lacking[j] = max(lacking[j] - sum(cell not in gaps for cell in cells), 0)
+        seen += len(block.rows)
+        if seen >= wanted and not any(lacking):
             break
     return found
 

@@ -19,7 +19,7 @@ class Converter:
         self.table, self.columns = table, columns
         self.is_text = np.array([column.levels is not None for column in columns], bool)
         self._numeric = [column.place for column in columns if column.levels is None]
-        self._spellings = {column: set[str]() for column in columns}
+        self._spellings = {column: {column.unit} - {""} for column in columns}
         dialect = table.dialect
         dressed = dialect.strip or dialect.decimal_comma or dialect.missing
         self._plain = bool(self._numeric) and table.typed is None and not dressed
@@ -52,6 +52,11 @@ class Converter:
                 self._spellings[column].update(numbers.spellings(text, values[j], dialect))
         return values
 
+    def units(self) -> dict[str, str]:
+        """That of each column which has one, by its name."""
+        units = {column.name: found - {",", "."} for column, found in self._spellings.items()}
+        return {name: max(found) for name, found in units.items() if found}
+
     def check_spellings(self) -> None:
         """Each column must keep to one unit and one decimal mark."""
         cure = (
@@ -59,7 +64,8 @@ class Converter:
         )
         for column, found in self._spellings.items():
             if len(units := found - {",", "."}) > 1:
-                raise ValueError(f"column {column.name!r} {advice.mixes(units)}")
+                fitted = f", fitted in {column.unit!r}," if column.unit else ""
+                raise ValueError(f"column {column.name!r}{fitted} {advice.mixes(units)}")
             if found >= {",", "."}:
                 raise ValueError(f"column {column.name!r} has both points and commas. {cure}")
             if "." in found:

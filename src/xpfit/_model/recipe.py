@@ -16,6 +16,7 @@ class Column(NamedTuple):
     place: int
     levels: tuple[str, ...] | None  # None for numbers; the first category is the baseline
     truths: bool = False  # whether the file at hand spells its numbers as true and false
+    unit: str = ""  # any that its numbers must not differ from
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, "place": self.place, "levels": self.levels}
