@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from libraries import EAGER, JITTED, SINGLE
 
-from xpfit._data.rows import Source
+from xpfit._data.source import Source
 
 
 def _param(library):

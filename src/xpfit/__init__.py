@@ -10,8 +10,7 @@ from xpfit._analysis.summary import Summary
 from xpfit._analysis.validation import CrossValidation, cross_validate, split
 from xpfit._errors import ConvergenceWarning, DivergenceError, RankWarning, Status
 from xpfit._model.features import ZScore, polynomial, standardize
-from xpfit._model.fit import Fit
-from xpfit._model.storage import load
+from xpfit._model.fit import Fit, load
 from xpfit._solvers.accumulator import Accumulator
 from xpfit._solvers.gradient import GradientCheck, check_gradient, gradient, loss
 from xpfit._solvers.gradient_descent import gradient_descent

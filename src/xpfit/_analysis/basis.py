@@ -5,10 +5,13 @@ from typing import Any, NamedTuple
 from xpfit._analysis.design import Design
 from xpfit._backends import Array, Backend, compiled
 from xpfit._data.flaws import refuse
-from xpfit._data.rows import Rows, Source, Units, add
-from xpfit._factor import ladder, rank
+from xpfit._data.rows import Rows, Units, add
+from xpfit._data.source import Data, Source
+from xpfit._factor import rank
 from xpfit._factor.factor import Compressed
+from xpfit._factor.ladder import factorize
 from xpfit._factor.system import System
+from xpfit._factor.units import scaled_coef
 from xpfit._floats.precision import ROUNDING, eps
 from xpfit._model import scores
 from xpfit._model.fit import Fit, matrices
@@ -23,7 +26,7 @@ class Sums(NamedTuple):
 class Basis(NamedTuple):
     """All in ``units``."""
 
-    source: Source
+    data: Data
     system: System
     design: Design
     units: Units
@@ -34,52 +37,55 @@ class Basis(NamedTuple):
         """With the constant, if the columns are centred."""
         return int(self.system.rank[0, 0]) + int(self.design.intercept)
 
+    @property
+    def source(self) -> Source:
+        """The rows, for a statistic that cannot do without them."""
+        if not isinstance(self.data, Source):
+            raise TypeError("leverage needs the rows in memory")
+        return self.data.in_units(self.system.units)
+
     def sums(self) -> Sums:
-        source, be = self.source, self.source.backend
-        if not isinstance(source, Compressed):
-            return Sums(*source.fold(_sums_of_block, add, self.design, *self.point))
-        rows = be.full((1, 1), float(source.plain_rows or 0))
+        data, be = self.data, self.data.backend
+        if not isinstance(data, Compressed):
+            return self.source.fold(_sums_of_block, add, self.design, *self.point)
+        rows = be.full((1, 1), float(data.plain_rows or 0))
         squares = scores.squares_of_factor(be, self.system.factor, *self.point)
         return Sums(rows, rows * be.xp.log(self.units.weights), squares)
 
     def spans(self, X: Array, rows: int) -> Array:
         """Whether the data, of so many rows, determines the prediction at each row of ``X``."""
-        return _spans(self.source.backend, self.system, X, float(rows), self.source.dtype)
+        return _spans(self.data.backend, self.system, X, float(rows), self.data.dtype)
 
 
-def basis_of(fit: Fit, source: Source, centred: bool) -> Basis:
-    be, n = source.backend, source.shape[-1]
-    accuracy = max(eps(be, source.dtype) * 100, 1e-11)
-    source, system, status = ladder.decompose(source, 0.0, centred, accuracy)
-    if be.any(status != 0):
-        refuse(source)
-    ones = be.xp.ones_like(system.factor.centre.shift)
-    units = source.rows.units or Units(ones[:, :n], ones[:, n:], ones[:, :1])
-    coef, intercept = map(be.detach, matrices(fit, source))
-    point = (coef / units.X.mT * units.y, intercept * units.y)
-    return Basis(
-        source, system, Design(system.factor.centre, system.root, float(centred)), units, point
-    )
+def basis_of(fit: Fit, data: Data, centred: bool) -> Basis:
+    be = data.backend
+    system = factorize(data, 0.0, centred, accuracy=max(eps(be, data.dtype) * 100, 1e-11))
+    if be.any(system.status != 0):
+        refuse(data)
+    units = system.explicit_units(be)
+    coef, intercept = map(be.detach, matrices(fit, data))
+    design = Design(system.factor.centre, system.inverse, float(centred))
+    return Basis(data, system, design, units, (scaled_coef(units, coef), intercept * units.y))
 
 
-def _sums_of_block(block: Rows, design: Design, coef: Array, intercept: Array) -> tuple[Array, ...]:
+def _sums_of_block(block: Rows, design: Design, coef: Array, intercept: Array) -> Sums:
     be, xp, (X, y, ones) = block.backend, block.backend.xp, design.shifted(block)
     rows, logs = be.full((1, 1), float(ones.shape[0])), be.full((1, 1), 0.0)
     if block.weights is not None:
         rows = xp.sum(be.cast(ones > 0), axis=0, keepdims=True)
         logs = 2 * xp.sum(xp.log(xp.where(ones > 0, ones, 1.0)), axis=0, keepdims=True)
-    return rows, logs, be.squares(y - X @ coef - ones * design.level(coef, intercept))
+    return Sums(rows, logs, be.squares(y - X @ coef - ones * design.level(coef, intercept)))
 
 
 @compiled
 def _spans(be: Backend, system: System, X: Array, rows: float, stored: Any) -> Array:
     """A row must be a combination of the data's rows, but for their rounding and its own."""
-    xp, (centre, R, _, _), root, n = be.xp, system.factor, system.root, X.shape[-1]
+    xp, (centre, R, _, _), inverse, n = be.xp, system.factor, system.inverse, X.shape[-1]
     centred = (X - centre.shift[:, :n]) - centre.offset[:, :n]
-    shares = centred @ root
+    shares = centred @ inverse
     # In the caller's units, the rounding of a large column would spill into a small one.
     sizes = xp.where(system.norms > 0, system.norms, 1.0)
-    span = xp.linalg.qr((R / sizes).mT)[0] * be.cast(be.squares(root) > 0)
+    span = xp.linalg.qr((R / sizes).mT)[0] * be.cast(be.squares(inverse) > 0)
     left = centred - ((centred / sizes) @ span) @ span.mT * system.norms
     noise = rank.noise(be, centre, system.squares, stored)
     rounding = eps(be, stored) * (xp.abs(X) + xp.abs(centre.mean[:, :n]))

@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 from xpfit._analysis.design import Design
 from xpfit._backends import Array, Backend, compiled
-from xpfit._data.rows import Rows, Source, add
+from xpfit._data.rows import Rows, add
+from xpfit._data.source import Source
 from xpfit._factor.factor import padded
+from xpfit._factor.householder import merge_triangles
 from xpfit._floats.precision import eps
 
 # The power of 1 - leverage by which each robust covariance divides the squared residuals.
@@ -45,8 +47,8 @@ class Robust:
         return be.xp.concat(list(each), axis=-1)
 
     def wald(self, be: Backend, loads: Array) -> Array:
-        root = self.design.root
-        each = (_wald(be, root, loads[:, some], factors) for some, factors in self._groups())
+        inverse = self.design.inverse
+        each = (_wald(be, inverse, loads[:, some], factors) for some, factors in self._groups())
         return be.xp.concat(list(each), axis=-1)
 
     def _groups(self) -> Iterator[tuple[slice, Array]]:
@@ -57,7 +59,7 @@ class Robust:
 
     @property
     def _size(self) -> int:
-        return max(_CELLS // (self.design.root.shape[-1] + 1) ** 2, 1)
+        return max(_CELLS // (self.design.inverse.shape[-1] + 1) ** 2, 1)
 
     @functools.cached_property
     def _first(self) -> Array:
@@ -67,24 +69,20 @@ class Robust:
     def _factors(self, start: int, stop: int) -> Array:
         model = (self.design, *self.point, self.power, start, stop)
         be, fold = self.source.backend, self.source.fold
-        factors, blurred = _factored(be, self.design, fold(_products, add, *model)[0])
+        factors, blurred = _factored(be, self.design, fold(_products, add, *model))
         if be.any(blurred):  # a small variance would be a difference of large ones
-            (factors,) = fold(_triangles, _stacked, *model)
+            factors = fold(_triangles, merge_triangles, *model)
         return factors * self.scale**0.5
 
 
-def _products(block: Rows, *model: Any) -> tuple[Array]:
+def _products(block: Rows, *model: Any) -> Array:
     be = block.backend
-    return (be.xp.stack([be.symmetric(be.panels(rows)) for rows in _scores(block, *model)]),)
+    return be.xp.stack([be.symmetric(be.panels(rows)) for rows in _scores(block, *model)])
 
 
-def _triangles(block: Rows, *model: Any) -> tuple[Array]:
+def _triangles(block: Rows, *model: Any) -> Array:
     be, each = block.backend, _scores(block, *model)
-    return (be.xp.stack([be.qr_upper(padded(be, rows, rows.shape[-1])) for rows in each]),)
-
-
-def _stacked(be: Backend, a: tuple[Array], b: tuple[Array]) -> tuple[Array]:
-    return (be.qr_upper(be.xp.concat([*a, *b], axis=-2)),)
+    return be.xp.stack([be.qr_upper(padded(be, rows, rows.shape[-1])) for rows in each])
 
 
 def _scores(
@@ -104,7 +102,7 @@ def _scores(
 def _factored(be: Backend, design: Design, products: Array) -> tuple[Array, Array]:
     """Cholesky's factors, and whether they have lost half of their digits."""
     xp = be.xp
-    used = xp.concat([be.full((1, 1), design.intercept), be.squares(design.root)], axis=-1) > 0
+    used = xp.concat([be.full((1, 1), design.intercept), be.squares(design.inverse)], axis=-1) > 0
     total = xp.sum(be.diagonal_of(products), axis=-1, keepdims=True)
     factors = be.cholesky(products + be.diagonal(xp.where(used, 0.0, total)))
     sharp = be.squares(be.invert_upper(factors)) * total < eps(be) ** -0.5
@@ -117,9 +115,9 @@ def _spread(be: Backend, D: Array, factors: Array) -> Array:
 
 
 @compiled
-def _wald(be: Backend, root: Array, loads: Array, factors: Array) -> Array:
+def _wald(be: Backend, inverse: Array, loads: Array, factors: Array) -> Array:
     xp, slopes = be.xp, factors[..., 1:]
-    unused = xp.zeros_like(slopes[:, 1:, :]) + be.diagonal(be.cast(be.squares(root) == 0))
+    unused = xp.zeros_like(slopes[:, 1:, :]) + be.diagonal(be.cast(be.squares(inverse) == 0))
     whitener = be.invert_upper(be.qr_upper(xp.concat([slopes, unused], axis=-2)))
     inflation = be.squares(whitener.mT) * be.squares(slopes)
     regular = xp.max(inflation, axis=-1, keepdims=True) < 1 / (64 * eps(be))

@@ -1,27 +1,25 @@
-"""The whitened design, whose columns are orthonormal: a constant first, then X times the root."""
+"""The whitened design, whose columns are orthonormal: a constant first, then X times R⁻¹."""
 
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._data.rows import Rows
-from xpfit._factor.moments import Centre, centred
+from xpfit._factor.centre import Centre, Shifted, about
 
 
 class Design(NamedTuple):
     centre: Centre
-    root: Array
+    inverse: Array
     intercept: float  # 1 or 0
 
     def whiten(self, be: Backend, X: Array, ones: Array) -> Array:
         """Rows of the whitened design, from rows that have been shifted and their ones."""
         offset = self.centre.offset[..., : X.shape[-1]]
         constant = ones * (self.intercept / be.xp.sqrt(self.centre.weight))
-        return be.xp.concat([constant, X @ self.root - ones * (offset @ self.root)], axis=-1)
+        return be.xp.concat([constant, X @ self.inverse - ones * (offset @ self.inverse)], axis=-1)
 
-    def shifted(self, block: Rows) -> tuple[Array, Array, Array]:
-        """A block's weighted X, y and ones, about the shift."""
-        n, shift = block.X.shape[-1], self.centre.shift
-        return centred(block, shift[:, :n], shift[:, n:], block.backend.widest)
+    def shifted(self, block: Rows) -> Shifted:
+        return about(block, self.centre.shift)
 
     def level(self, coef: Array, intercept: Array) -> Array:
         """A model's intercept for rows that have been shifted."""

@@ -7,20 +7,21 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpfit._backends import SPARSE, Array, Backend, compiled
-from xpfit._backends.standard import Kernel
+from xpfit._backends import Array, Backend, compiled
 from xpfit._data.flaws import check_values
-from xpfit._data.rows import Labels, Rows, Source
-from xpfit._data.subsets import taken
+from xpfit._data.rows import Labels, Rows
+from xpfit._data.source import Source
+from xpfit._data.subsets import only
 from xpfit._factor import factor as factors
-from xpfit._factor import ladder, residual
+from xpfit._factor import residual
+from xpfit._factor.centre import Centre
 from xpfit._factor.factor import Compressed, Factor
-from xpfit._factor.moments import Centre
-from xpfit._factor.system import System
-from xpfit._factor.units import penalty
-from xpfit._floats.precision import targets, tiny
-from xpfit._solvers import refine
-from xpfit._solvers.answer import Answer, from_estimate
+from xpfit._factor.ladder import compress, factorize
+from xpfit._factor.system import System, solve_closely
+from xpfit._floats.precision import aims, tiny
+from xpfit._solvers.goal import Goal, judge
+from xpfit._solvers.refine import as_solution, refine
+from xpfit._solvers.solution import Solution
 
 
 class Division(NamedTuple):
@@ -40,15 +41,13 @@ class Division(NamedTuple):
 
     def rows_of(self, rows: Rows, fold: Array) -> Rows:
         if self.seed is None:
-            X, y, weights = rows.backend.rows(rows[1:4], int(fold[0]), int(fold[-1]) + 1)
-        else:
-            X, y, weights = (taken(x, np.sort(fold)) for x in rows[1:4])
-        return rows._replace(X=X, y=y, weights=weights)
+            return rows.each(lambda x: rows.backend.rows([x], int(fold[0]), int(fold[-1]) + 1)[0])
+        return only(rows, np.sort(fold))
 
 
 def factor_of(source: Source, rows: Rows) -> Factor:
     """The factor of some of a source's rows."""
-    factor, status = ladder.compress(Source(rows, source.dtype, Labels()))
+    factor, status = compress(Source(rows, source.dtype, Labels()))
     if source.backend.any(status != 0):
         check_values(source)
         raise ValueError("weights are all zero in one of the folds")
@@ -58,37 +57,35 @@ def factor_of(source: Source, rows: Rows) -> Factor:
 def fold_factors(source: Source, division: Division) -> Factor:
     """Each fold's factor, stacked. If the rows are few, the folds are one stack already."""
     be, m, lengths = source.backend, source.shape[0], division.lengths
-    if be is SPARSE or m > be.block_rows(source.shape):
+    if be.sparse or m > be.block_rows(source.shape):
         each = (factor_of(source, division.rows_of(source.rows, x)) for x in division.folds())
         return _mapped(lambda *x: be.xp.stack(x), *(factors.square(be, one) for one in each))
     steps, starts = np.arange(lengths[0]), lengths.cumsum() - lengths
     places = division.order()[np.minimum(starts[:, None] + steps, m - 1)]
-    X, y, weights = (taken(x, places) for x in source.rows[1:4])
+    rows = only(source.rows, places)
     present = be.from_numpy((steps < lengths[:, None])[..., None], be.widest)  # pads short folds
-    weights = present if weights is None else present * be.cast(weights)
-    return factors.square(be, factor_of(source, Rows(be, X, y, weights)))
+    weights = present if rows.weights is None else present * be.cast(rows.weights)
+    return factors.square(be, factor_of(source, rows._replace(weights=weights)))
 
 
 def fit_all_but_each(
     source: Source, division: Division, held: Factor, ridge: float, intercept: bool
-) -> Answer | None:
+) -> Solution | None:
     """The stacked fits, from the folds' factors. None if the folds differ too much to share."""
-    be, aims = source.backend, targets(source.backend, source.dtype)
+    be, aim = source.backend, aims(source.backend, source.dtype)
     others = _all_but_each(be, held, len(division.lengths))
     peaks = be.peaks(others.R)
     if be.any((peaks > 0) & (peaks < tiny(be) ** 0.25 * be.xp.max(peaks, axis=0))):
         return None  # no one unit would let them all be squared
-    merged = Compressed(Rows(be, others.R, others.qy), source.dtype, source.labels, others)
-    safe, system, status = ladder.decompose(merged, ridge, intercept, aims.factor)
-    units, goal = safe.rows.units, refine.Goal(aims, each=False, leeway=aims.leeway)
-    estimate = refine.on_factor(be, system)
-    if be.any(refine.judge(be, system, estimate, goal).unsettled):
-        system, far_apart = _about_one_shift(be, system)
-        if be.any(far_apart):
-            return None
-        rows = _Training(source.rows._replace(units=units), source.dtype, source.labels, division)
-        estimate = refine.refine(rows, system, penalty(units, ridge), intercept, goal)
-    return from_estimate(be, system, estimate, status, units, source.dtype)
+    system = factorize(Compressed(be, others, source.dtype, source.labels), ridge, intercept, 0.0)
+    estimate, goal = solve_closely(be, system), Goal(aim, each=False, leeway=aim.leeway)
+    if not be.any(judge(be, system, estimate, goal).unsettled):
+        return as_solution(be, system, estimate, source.dtype)
+    system, far_apart = _about_one_shift(be, system)
+    if be.any(far_apart):
+        return None
+    training = _Training(source.rows, source.dtype, source.labels, division)
+    return refine(training, system, ridge, intercept, goal)
 
 
 @dataclass
@@ -97,7 +94,7 @@ class _Training(Source):
 
     division: Division
 
-    def fold(self, kernel: Kernel, combine: Kernel, *args: Any, size: int = 0) -> residual.Sums:
+    def fold(self, kernel: Any, merge: Any, *args: Any, size: int = 0) -> Any:
         be, (point, *precision) = self.backend, args
         # With one shift and scale for all the fits, each block is cut into slices only once.
         point = point._replace(shift=point.shift[0, ...], spread=be.xp.max(point.spread, axis=0))
@@ -108,10 +105,10 @@ class _Training(Source):
         def each_fold() -> Iterator[residual.Sums]:
             for number, fold in enumerate(self.division.folds()):
                 part = Source(self.division.rows_of(self.rows, fold), self.dtype, self.labels)
-                sums = part.fold(kernel, combine, point, *precision, size=size)
+                sums = part.fold(kernel, merge, point, *precision, size=size)
                 yield _weighted(be, sums, unit * be.from_numpy(numbers != number, be.widest))
 
-        return functools.reduce(functools.partial(combine, be), each_fold())
+        return functools.reduce(functools.partial(merge, be), each_fold())
 
 
 @compiled

@@ -14,15 +14,16 @@ from xpfit._analysis.summary import Model, Summary, degrees
 from xpfit._backends import Array, Backend, compiled
 from xpfit._data.array import to_host
 from xpfit._data.prepare import check_memory, concrete, gathered_if_wide, single
-from xpfit._data.rows import Source, Units
+from xpfit._data.rows import Units
+from xpfit._data.source import Data
 from xpfit._errors import listed
 from xpfit._factor.factor import Compressed
 from xpfit._factor.system import System
-from xpfit._floats.precision import eps, targets
+from xpfit._floats.precision import aims, eps
 from xpfit._model import scores
 from xpfit._model.fit import Fit, check_fit, check_same_columns, per_target, source_for
 from xpfit._model.guards import without_derivative
-from xpfit._solvers.inputs import Reduced, source_of
+from xpfit._solvers.inputs import data_of, is_accumulator
 
 _COVARIANCES = ("classic", *POWERS)
 
@@ -63,22 +64,22 @@ def summary(
         return _summarised(fit, given, own, centred if centred.rank == own.rank else own, cov)
 
 
-def _rows_of(fit: Fit, X: Any, y: Any, weights: Any, cov: str) -> Source:
+def _rows_of(fit: Fit, X: Any, y: Any, weights: Any, cov: str) -> Data:
     check_fit(fit, "summary")
     if cov not in _COVARIANCES:
         raise ValueError(f"cov must be one of {', '.join(_COVARIANCES)}, not {cov!r}")
     if fit.coef.ndim > 1 + fit.labels.several_targets:
         raise ValueError("summary takes one problem, not a stack")
-    if not isinstance(X, Reduced):
+    if not is_accumulator(X):
         return gathered_if_wide(single(source_for(fit, X, y, weights), "summary"))
-    source = source_of(X, y, weights)
+    source = data_of(X, y, weights)
     if cov != "classic" or not (isinstance(source, Compressed) and source.plain_rows):
         raise ValueError("a robust or weighted summary needs the rows, not an Accumulator")
     check_same_columns(fit, source)
     return source
 
 
-def _summarised(fit: Fit, given: Source, own: Basis, overall: Basis, cov: str) -> Summary:
+def _summarised(fit: Fit, given: Data, own: Basis, overall: Basis, cov: str) -> Summary:
     """``own`` is centred if the fit has an intercept, and ``overall`` if it has any constant."""
     be, dtype, sums = given.backend, given.dtype, own.sums()
     rows, constant = int(sums.rows[0, 0]), int(overall.design.intercept)
@@ -108,9 +109,11 @@ def _summarised(fit: Fit, given: Source, own: Basis, overall: Basis, cov: str) -
         notes.append(f"{cov} is not defined: a row has a leverage of 1.")
     elif not obstacle and df_model and be.any(be.xp.isnan(figures["f"]) & ~perfect):
         notes.append(f"F is not defined: the {cov} covariance is singular.")
+    shown = _outward(be, fit, figures, dtype)
+    guarded = without_derivative(given, [*shown.values()], fit.coef)
     return Summary(
         names=("intercept",) * fit.has_intercept + columns,
-        **without_derivative(given, _outward(be, fit, figures, dtype), fit.coef),
+        **dict(zip(shown, guarded, strict=True)),
         centred=bool(constant),
         rows=rows,
         df_model=df_model,
@@ -151,24 +154,24 @@ def _p_values(
 
 def _rounding(basis: Basis) -> Array:
     """The sum of squares that comes of rounding the terms which make up the predictions."""
-    be, system, (coef, intercept) = basis.source.backend, basis.system, basis.point
+    be, system, (coef, intercept) = basis.data.backend, basis.system, basis.point
     weight, mean = system.factor.centre.weight, system.factor.centre.mean[:, : coef.shape[0]]
     terms = be.squares(system.norms.mT * coef) + weight * (
         be.squares(mean.mT * coef) + intercept**2
     )
-    return (4 * eps(be, basis.source.dtype)) ** 2 * terms
+    return (4 * eps(be, basis.data.dtype)) ** 2 * terms
 
 
 def _obstacle(fit: Fit, basis: Basis, sums: Sums, df_resid: int) -> str | None:
     """Why the theory of least squares does not apply, if it does not."""
-    be, factor = basis.source.backend, basis.system.factor
+    be, factor = basis.data.backend, basis.system.factor
     if (fit.ridge if isinstance(fit.ridge, float) else to_host(fit.ridge).max()) > 0:
         return "a ridge biases the coefficients"
     if not df_resid:
         return "no degrees of freedom are left"
     excess = scores.squares_of_factor(be, factor._replace(rest=0 * factor.rest), *basis.point)
     size = be.squares(basis.system.norms.mT * basis.point[0])
-    allowed = _rounding(basis) + targets(be, basis.source.dtype).descent ** 2 * size
+    allowed = _rounding(basis) + aims(be, basis.data.dtype).descent ** 2 * size
     if be.any(excess > sums.squares / df_resid / 100 + allowed):  # a tenth of a standard error
         return "the fit is not the least-squares solution for these rows and weights"
     return None
@@ -189,9 +192,9 @@ def _covariance(
 @compiled
 def _terms(be: Backend, design: Design) -> Array:
     """The intercept is the prediction at zero, and each coefficient the change along its column."""
-    n = design.root.shape[0]
+    n = design.inverse.shape[0]
     at_zero = design.whiten(be, -design.centre.shift[:, :n], be.full((1, 1), 1.0))
-    along = be.xp.concat([be.full((n, 1), 0.0), design.root], axis=-1)
+    along = be.xp.concat([be.full((n, 1), 0.0), design.inverse], axis=-1)
     return be.xp.concat([at_zero, along], axis=0)
 
 
@@ -209,14 +212,14 @@ def _by_term(
 @compiled
 def _inflation(be: Backend, own: System, overall: System) -> Array:
     """A column's variance counts about its mean if the other columns can make a constant."""
-    of_own, of_overall = (each.squares * be.squares(each.root.mT) for each in (own, overall))
+    of_own, of_overall = (each.squares * be.squares(each.inverse.mT) for each in (own, overall))
     return be.xp.where(own.dependent, math.nan, be.xp.where(overall.dependent, of_own, of_overall))
 
 
 def _by_target(
     basis: Basis, sums: Sums, counts: _Counts, covariance: Classic | Robust
 ) -> dict[str, Array]:
-    be, system = basis.source.backend, basis.system
+    be, system = basis.data.backend, basis.system
     wald = covariance.wald(be, system.factor.qy)
     return _of_whole_fit(be, system, basis.units, sums, counts, wald)
 

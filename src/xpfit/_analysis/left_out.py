@@ -13,11 +13,12 @@ import numpy as np
 from xpfit._analysis.design import Design, leverage
 from xpfit._analysis.spectrum import Spectrum, spectra
 from xpfit._backends import Array, Backend, compiled
-from xpfit._data.rows import Rows, Source, add
-from xpfit._data.subsets import taken, without
+from xpfit._data.rows import Rows, add
+from xpfit._data.source import Source
+from xpfit._data.subsets import only, without
+from xpfit._factor.system import solve_closely
 from xpfit._factor.units import penalty
-from xpfit._floats.precision import targets
-from xpfit._solvers import refine
+from xpfit._floats.precision import aims
 
 _PIVOTAL = 0.99  # the leverage beyond which 1 - h has lost too many digits
 
@@ -46,15 +47,20 @@ def errors(spectrum: Spectrum) -> Array:
 
     It is in the units of the spectrum.
     """
-    source, system, be = spectrum.source, spectrum.system, spectrum.source.backend
-    design = Design(system.factor.centre, system.root, float(spectrum.intercept))
-    coef = refine.on_factor(be, system).coef
+    source, system, be = _source(spectrum), spectrum.system, spectrum.data.backend
+    design = Design(system.factor.centre, system.inverse, float(spectrum.intercept))
+    coef = solve_closely(be, system).coef
     model = _Model(design, system.factor.qy, coef, spectrum.shrinkage(spectrum.ridges))
     width = max(source.shape[-1], len(spectrum.ridges) * model.loads.shape[1])
     squares, others = source.fold(_of_ordinary, add, model, size=be.block_rows((1, width)))
     if be.any(others > 0):
         squares = squares + _of_pivotal(spectrum, model)
     return squares / design.centre.weight
+
+
+def _source(spectrum: Spectrum) -> Source:
+    assert isinstance(spectrum.data, Source)
+    return spectrum.data.in_units(spectrum.system.units)
 
 
 @compiled
@@ -83,14 +89,14 @@ def _of_ordinary(block: Rows, model: _Model) -> tuple[Array, Array]:
 
 
 def _of_pivotal(spectrum: Spectrum, model: _Model) -> Array:
-    source, system, be = spectrum.source, spectrum.system, spectrum.source.backend
-    in_one_part = type(source) is Source
+    source, system, be = _source(spectrum), spectrum.system, spectrum.data.backend
+    in_one_part = source.undivided
     found = _pivotal(source.rows, model) if in_one_part else source.reduce(_pivotal, _joined, model)
     assert found is not None
     sums = source.fold(_reach, add, model, found.rows.D)
     ridge = penalty(source.rows.units, spectrum.base)
     rows, left = _from_the_others(be, model, found.rows, sums, ridge, system.error)
-    allowed = targets(be, source.dtype).rough_loss
+    allowed = aims(be, source.dtype).rough_loss
     squares, rough = _where_sharp(be, model, rows, left, system.factor.rest, system.error / allowed)
     if be.any(rough) and not in_one_part:
         raise TypeError("some rows have a leverage so near 1 that ridge_cv needs them in memory")
@@ -105,7 +111,7 @@ def _pivotal(rows: Rows, model: _Model) -> _Pivotal | None:
 
 
 def _block(rows: Rows, places: Array) -> Rows:
-    return rows.block(*(taken(x, places) for x in rows[1:4]))
+    return only(rows, places).ready()
 
 
 def _joined(be: Backend, a: _Pivotal | None, b: _Pivotal | None) -> _Pivotal | None:
@@ -132,13 +138,13 @@ def _from_the_others(
     error: Array,
 ) -> tuple[_Whitened, Array]:
     """As H is a projection, h (1 - h) = Σ H² and h r = -Σ H r, summed over all other rows."""
-    xp, root, h = be.xp, model.design.root, be.squares(rows.D.mT)
+    xp, inverse, h = be.xp, model.design.inverse, be.squares(rows.D.mT)
     H = (rows.D @ rows.D.mT) * (1 - be.diagonal(xp.ones_like(h)))
     squares, products = sums[0] + be.squares(H), sums[1] + H @ rows.r
     squares = xp.where(squares > (4 * error) ** 2, squares, 0.0)  # or else the leverage is 1
     # The base ridge amounts to n more rows, whose residuals are the shrunk coefficients.
-    roots = xp.sqrt(xp.zeros_like(root[:, :1].mT) + ridge).mT
-    H, r = roots * (root @ rows.D[:, 1:].mT), -roots * model.coef
+    roots = xp.sqrt(xp.zeros_like(inverse[:, :1].mT) + ridge).mT
+    H, r = roots * (inverse @ rows.D[:, 1:].mT), -roots * model.coef
     squares, products = squares + be.squares(H), products + H.mT @ r
     return rows._replace(r=-products / h.mT), squares / h
 
@@ -159,10 +165,10 @@ def _where_sharp(
 
 def _by_refitting(spectrum: Spectrum, place: int) -> Array:
     """One row's weighted, squared errors, in the units of the spectrum."""
-    source, be, units = spectrum.source, spectrum.source.backend, spectrum.source.rows.units
+    source, be, units = _source(spectrum), spectrum.data.backend, spectrum.system.units
     _, X, y, weight, _ = _block(source.rows._replace(units=None), np.array([place]))
     others = spectra(without(source, np.array([place])), spectrum.ridges, spectrum.intercept)
     fits = [each.solve(each.ridges) for each in others]
-    r = be.xp.concat([be.cast(X) @ coef + level - be.cast(y) for coef, level, *_ in fits])
+    r = be.xp.concat([be.cast(X) @ fit.coef + fit.intercept - be.cast(y) for fit in fits])
     weight = 1.0 if weight is None else weight
     return weight * r**2 if units is None else weight * units.weights * (r * units.y) ** 2

@@ -5,56 +5,56 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpfit._backends import Array, Backend, compiled
+from xpfit._backends import Array, Backend, Native, compiled
 from xpfit._data.flaws import refuse
-from xpfit._data.rows import Source, Units
+from xpfit._data.source import Data
 from xpfit._errors import Status
-from xpfit._factor import ladder, rank
+from xpfit._factor import rank
+from xpfit._factor.ladder import factorize
 from xpfit._factor.system import System
-from xpfit._factor.units import penalty
-from xpfit._floats.precision import ROUNDING, eps, targets
-from xpfit._solvers import refine
-from xpfit._solvers.answer import solution, unscaled_root
+from xpfit._factor.units import penalty, unscaled_inverse
+from xpfit._floats.precision import ROUNDING, aims, eps
+from xpfit._solvers.goal import Goal
+from xpfit._solvers.refine import refine
+from xpfit._solvers.solution import Solution
 
 
 class Spectrum(NamedTuple):
     """A system turned to directions in which both the data and a further ridge only scale."""
 
-    source: Source  # in the units of the system
+    data: Data
     system: System
     intercept: bool
     base: float  # the ridge that the system includes
-    values: Array  # (q, 1): the singular values of its root, in the caller's units
-    ridges: Array  # those that it serves, in NumPy
+    values: Array  # (q, 1): the singular values of its inverse, in the caller's units
+    ridges: Native  # those that it serves, in NumPy
 
-    def shrinkage(self, ridges: Array) -> Array:
+    def shrinkage(self, ridges: Native) -> Array:
         """(ridges, q, 1): the share of each direction that each ridge takes away."""
-        be = self.source.backend
+        be = self.data.backend
         return _shrinkage(be, self.values, be.from_numpy(np.sqrt(ridges - self.base)))
 
-    def solve(self, ridges: Array) -> tuple[Array, Array, Array, Array]:
-        """Coefficients, intercepts, J and status, stacked by ridge."""
-        source, be, units = self.source, self.source.backend, self.source.rows.units
-        aims, kept = targets(be, source.dtype), int(self.system.rank[0, 0])
+    def solve(self, ridges: Native) -> Solution:
+        """Stacked by ridge."""
+        data, be, kept = self.data, self.data.backend, int(self.system.rank[0, 0])
         steps = be.from_numpy(np.sqrt(ridges - self.base))
         system = _with_ridges(be, self.system, self.values, steps, kept)
-        goal = refine.Goal(aims, each=False, leeway=aims.leeway)
-        penalties = penalty(units, be.from_numpy(ridges[:, None, None]))
-        estimate = refine.refine(source, system, penalties, self.intercept, goal)
+        aim = aims(be, data.dtype)
+        goal = Goal(aim, each=False, leeway=aim.leeway)
+        found = refine(data, system, be.from_numpy(ridges[:, None, None]), self.intercept, goal)
         # On wide rows any ridge settles the fit. On others it must outweigh the columns' noise.
-        deficient = (kept < source.shape[-1]) & ((ridges == 0) | (not source.wide))
+        deficient = (kept < data.shape[-1]) & ((ridges == 0) | (not data.wide))
         status = np.where(deficient, Status.RANK_DEFICIENT, Status.OK)[:, None, None]
-        found = solution(be, system.factor, estimate, units, source.dtype)
-        return *found, be.from_numpy(status, be.xp.int32)
+        return Solution(found.coef, found.intercept, found.loss, be.from_numpy(status, be.xp.int32))
 
 
-def spectra(source: Source, ridges: Array, intercept: bool) -> Iterator[Spectrum]:
+def spectra(data: Data, ridges: Native, intercept: bool) -> Iterator[Spectrum]:
     """Decompose at the least of the sorted ridges, for as many as that serves accurately.
 
     One round is enough unless the ridges span the squares of badly scaled columns.
     """
     while len(ridges):
-        found = _decomposed(source, float(ridges[0]), ridges, intercept)
+        found = _decomposed(data, float(ridges[0]), ridges, intercept)
         # A larger ridge might make the noise count, or mend a condition that blurs the spectrum.
         if _drops_noise(found) or _is_blurred(found):
             found = found._replace(ridges=ridges[ridges == found.base])
@@ -63,40 +63,41 @@ def spectra(source: Source, ridges: Array, intercept: bool) -> Iterator[Spectrum
 
 
 def _is_blurred(spectrum: Spectrum) -> bool:
-    be = spectrum.source.backend
-    return be.any(spectrum.system.error > targets(be, be.widest).factor)
+    be = spectrum.data.backend
+    return be.any(spectrum.system.error > aims(be, be.widest).factor)
 
 
 def _drops_noise(spectrum: Spectrum) -> bool:
     """Whether the system lacks directions that the rows have, or has bent those that it keeps."""
-    source, system, be = spectrum.source, spectrum.system, spectrum.source.backend
-    kept, (m, n) = int(system.rank[0, 0]), source.shape
+    data, system, be = spectrum.data, spectrum.system, spectrum.data.backend
+    kept, (m, n) = int(system.rank[0, 0]), data.shape
     if be.any(system.bent):
         return True
     if kept == n:
         return False
-    noise = rank.noise(be, system.factor.centre, system.squares, source.dtype)
-    if be.any(rank.holds(be, penalty(source.rows.units, spectrum.base), noise)):
+    noise = rank.noise(be, system.factor.centre, system.squares, data.dtype)
+    if be.any(rank.holds(be, penalty(system.units, spectrum.base), noise)):
         return False
-    every_row = source.wide and kept >= m - spectrum.intercept
-    return not (every_row and be.any(rank.blur(be, noise, system.root) < 1e-4))
+    every_row = data.wide and kept >= m - spectrum.intercept
+    return not (every_row and be.any(rank.blur(be, noise, system.inverse) < 1e-4))
 
 
-def _decomposed(source: Source, base: float, ridges: Array, intercept: bool) -> Spectrum:
-    be, aims = source.backend, targets(source.backend, source.dtype)
-    safe, system, status = ladder.decompose(source, base, intercept, aims.solution, aims.loss)
-    if be.any(status != Status.OK.value):
-        refuse(source)
-    system, values = _turned(be, system, safe.rows.units)
+def _decomposed(data: Data, base: float, ridges: Native, intercept: bool) -> Spectrum:
+    be, aim = data.backend, aims(data.backend, data.dtype)
+    system = factorize(data, base, intercept, aim.solution, aim.loss)
+    if be.any(system.status != Status.OK.value):
+        refuse(data)
+    system, values = _turned(be, system)
     served = np.sqrt(ridges - base) * float(values[0, 0]) <= eps(be) ** -0.25
-    return Spectrum(safe, system, intercept, base, values, ridges[served])
+    return Spectrum(data, system, intercept, base, values, ridges[served])
 
 
 @compiled
-def _turned(be: Backend, system: System, units: Units | None) -> tuple[System, Array]:
-    _, values, vectors = be.svd(unscaled_root(be, system.root, units))
+def _turned(be: Backend, system: System) -> tuple[System, Array]:
+    """With R⁻¹ = U S Vᵀ in the caller's units, Vᵀ R is a factor too, and its inverse is U S."""
+    _, values, vectors = be.svd(unscaled_inverse(be, system.units, system.inverse))
     factor = system.factor._replace(R=vectors @ system.factor.R, qy=vectors @ system.factor.qy)
-    return system._replace(factor=factor, root=system.root @ vectors.mT), values[:, None]
+    return system._replace(factor=factor, inverse=system.inverse @ vectors.mT), values[:, None]
 
 
 @compiled

@@ -13,7 +13,7 @@ from xpfit._backends import Array
 from xpfit._data import frame
 from xpfit._data.array import backend_for, moved
 from xpfit._data.prepare import prepare, whole
-from xpfit._data.rows import Source
+from xpfit._data.source import Data
 from xpfit._model.fit import Fit, design_for
 from xpfit._model.guards import without_derivative
 
@@ -21,7 +21,7 @@ from xpfit._model.guards import without_derivative
 class Model(NamedTuple):
     """What intervals and leverage need."""
 
-    given: Source  # as the caller passed it, with any graph of derivatives
+    given: Data  # as the caller passed it, with any graph of derivatives
     basis: Basis
     covariance: Classic | Robust
     variance: Array  # (1, k), of a row of weight one, in the units of the basis
@@ -80,11 +80,10 @@ class Summary:
         given, basis, be = self._model.given, self._model.basis, self._model.given.backend
         with be.scope():
             found = leverage(whole(basis.source, "leverage"), basis.design)[:, 0]
-        if not abs(float(be.xp.sum(found)) - basis.rank) < 0.01 + basis.rank * float(
-            basis.system.error[0, 0]
-        ):
+        slack = 0.01 + basis.rank * float(basis.system.error[0, 0])
+        if not abs(float(be.xp.sum(found)) - basis.rank) < slack:  # a projection's trace
             raise ValueError("X has changed since the summary was made; make it again")
-        return without_derivative(given, {"h": be.cast(found, given.dtype)})["h"]
+        return without_derivative(given, [be.cast(found, given.dtype)])[0]
 
     def confidence_interval(self, level: float = 0.95) -> tuple[Array, Array]:
         """The lower and upper limit for each term."""
@@ -134,7 +133,7 @@ class Summary:
             if noise:
                 spread = spread + variance / units.weights / (1.0 if weights is None else weights)
             reach = self._quantile(level) * be.xp.sqrt(spread) / units.y
-        (reach,) = without_derivative(given, {"reach": reach}, self.fit.coef, *inputs).values()
+        (reach,) = without_derivative(given, [reach], self.fit.coef, *inputs)
         reach = moved(be.xp.reshape(reach, predicted.shape), predicted, predicted.dtype)
         return predicted - reach, predicted + reach
 

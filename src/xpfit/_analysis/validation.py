@@ -10,14 +10,14 @@ from xpfit._backends import Array
 from xpfit._data import frame
 from xpfit._data.array import as_array
 from xpfit._data.prepare import concrete, has_room, memory_needed, number, prepare, single
-from xpfit._data.rows import Source
+from xpfit._data.source import Source
 from xpfit._data.subsets import taken, without
 from xpfit._floats.precision import as_stored
 from xpfit._model import scores
 from xpfit._model.fit import Fit, per_target
 from xpfit._model.guards import without_derivative
-from xpfit._solvers.answer import Answer
 from xpfit._solvers.normal_equation import as_fit, solve
+from xpfit._solvers.solution import Solution, joined
 
 
 class CrossValidation(NamedTuple):
@@ -50,26 +50,25 @@ def cross_validate(
     source = single(concrete(given, "cross_validate"), "cross_validate")
     be, (m, _), intercept = source.backend, source.shape, bool(intercept)
     penalty = float(be.detach(number(ridge, "ridge", source)))
-    if type(source) is not Source:
+    if not source.undivided:
         raise TypeError("cross_validate needs the rows in memory")
     if not 2 <= operator.index(folds) <= m:
         raise ValueError(f"folds must be from 2 to the {m} rows, but it is {folds}")
     division = Division(m // folds + (np.arange(folds) < m % folds), seed)
     with be.scope():
         found = _by_merging(source, division, penalty, intercept)
-        answer, r2, mse = found or _by_refitting(source, division, penalty, intercept)
+        solution, r2, mse = found or _by_refitting(source, division, penalty, intercept)
         r2 = be.xp.where(be.from_numpy(division.lengths[:, None, None] < 2), np.nan, r2)
         r2, mse = (
             per_target(be, x, source.dtype, source.labels.several_targets) for x in (r2, mse)
         )
-        scored = without_derivative(given, {"r2": r2, "mse": mse}, ridge)
-        solution = {"coef": answer.coef, "intercept": answer.intercept, "loss": answer.loss}
-        answer = answer._replace(**without_derivative(given, solution, ridge))
-        return CrossValidation(**scored, fit=as_fit(source, answer, penalty, intercept))
+        r2, mse = without_derivative(given, [r2, mse], ridge)
+        fit = as_fit(source, solution.without_derivative(given, ridge), penalty, intercept)
+    return CrossValidation(r2, mse, fit)
 
 
 class _Scored(NamedTuple):
-    answer: Answer
+    solution: Solution
     r2: Array
     mse: Array
 
@@ -84,25 +83,26 @@ def _by_merging(
     if m - division.lengths[0] < n or out_of_proportion or not has_room(be, needed):
         return None
     held = fold_factors(source, division)
-    if (answer := fit_all_but_each(source, division, held, ridge, intercept)) is None:
+    if (solution := fit_all_but_each(source, division, held, ridge, intercept)) is None:
         return None
-    return _Scored(answer, *scores.of_factor(be, held, *_as_returned(source, answer)))
+    return _Scored(solution, *scores.of_factor(be, held, *_as_returned(source, solution)))
 
 
 def _by_refitting(source: Source, division: Division, ridge: float, intercept: bool) -> _Scored:
-    be, found = source.backend, []
+    be, found = source.backend, list[_Scored]()
     for fold in division.folds():
-        answer = solve(without(source, fold), ridge, intercept)._replace(root=None, factor=None)
+        solution = solve(without(source, fold), ridge, intercept).bare()
         test = factor_of(source, division.rows_of(source.rows, fold))
-        r2, mse = scores.of_factor(be, test, *_as_returned(source, answer))
-        found.append((*answer, r2, mse))
-    *fields, r2, mse = (None if x[0] is None else be.xp.stack(x) for x in zip(*found, strict=True))
-    return _Scored(Answer(*fields), r2, mse)
+        found.append(
+            _Scored(solution, *scores.of_factor(be, test, *_as_returned(source, solution)))
+        )
+    solutions, r2, mse = zip(*found, strict=True)
+    return _Scored(joined(be.xp.stack, solutions), be.xp.stack(r2), be.xp.stack(mse))
 
 
-def _as_returned(source: Source, answer: Answer) -> tuple[Array, ...]:
+def _as_returned(source: Source, solution: Solution) -> tuple[Array, ...]:
     be = source.backend
-    return tuple(as_stored(be, x, source.dtype) for x in (answer.coef, answer.intercept))
+    return tuple(as_stored(be, x, source.dtype) for x in (solution.coef, solution.intercept))
 
 
 def split(

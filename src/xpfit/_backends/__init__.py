@@ -11,7 +11,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpfit._backends.numpy import NUMPY, SPARSE
-from xpfit._backends.standard import Array, Backend
+from xpfit._backends.standard import Array, Backend, Native, Number
 
 __all__ = [
     "LIBRARIES",
@@ -19,6 +19,8 @@ __all__ = [
     "SPARSE",
     "Array",
     "Backend",
+    "Native",
+    "Number",
     "backend_named",
     "backend_of",
     "backend_on",

@@ -63,22 +63,6 @@ class Algebra(Arrays):
             whole = self.xp.concat([panel, below], axis=-2)
         return whole
 
-    def products(self, a: Array, b: Array, last: Array) -> tuple[Array, ...]:
-        """With ``side = [b, last]``: part of ``side.mT @ side``, ``side.mT @ a``, and a's panels.
-
-        That part is the last row, and under it the diagonal.
-        """
-        xp = self.xp
-        if b.shape[-1] <= 8:
-            side = xp.concat([b.mT, last.mT], axis=-2).mT  # joining rows is the quicker copy
-            part = xp.concat([self.cross(last, side), self.cast(self.squares(side))], axis=-2)
-            return part, self.cross(side, a), *self.panels(a)
-        parts = [
-            xp.concat([self.cross(last, x), self.cast(self.squares(x))], axis=-2) for x in (b, last)
-        ]
-        side_a = xp.concat([self.cross(a, b).mT, self.cross(last, a)], axis=-2)
-        return xp.concat(parts, axis=-1), side_a, *self.panels(a)
-
     def joins(self, m: int, n: int) -> bool:
         """Whether such a matrix is quicker multiplied together with a few more columns."""
         return n <= 16

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import array_api_compat as compat
 import numpy as np
@@ -11,12 +11,16 @@ import numpy as np
 from xpfit._backends.memory import free_on_host
 
 Array: TypeAlias = Any
+Native: TypeAlias = Any
+Number: TypeAlias = Any
 Kernel: TypeAlias = Callable[..., Any]
 
 
 @dataclass(frozen=True)
 class Arrays:
     """A library, a device, and the widest float that the device has."""
+
+    sparse: ClassVar[bool] = False  # whether X is. All else is dense
 
     xp: Any
     device: Any
@@ -100,6 +104,10 @@ class Arrays:
 
     def dense(self, x: Array) -> Array:
         return x
+
+    def entries(self, x: Native) -> int:
+        """Those that are stored."""
+        return int(x.nnz if self.sparse else x.size)
 
     def put(self, x: Array, index: Any, value: Array) -> Array:
         """Set a row of a scratch array."""

@@ -187,6 +187,7 @@ def _solver(block: Array, inverse: Array) -> Kernel:
 class SparseBackend(NumpyBackend):
     """X is a CSR array and all else is NumPy. Blocks stay sparse unless they are made dense."""
 
+    sparse: ClassVar[bool] = True
     cells_in_threads: ClassVar[int] = 1 << 26  # SciPy's products have no threads of their own
 
     def __reduce__(self) -> str:

@@ -9,9 +9,9 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 
 from xpfit._backends.algebra import Algebra
-from xpfit._backends.arrays import Array, Kernel
+from xpfit._backends.arrays import Array, Kernel, Native, Number
 
-__all__ = ["Array", "Backend", "Kernel", "State"]
+__all__ = ["Array", "Backend", "Kernel", "Native", "Number", "State"]
 
 State = TypeVar("State")
 

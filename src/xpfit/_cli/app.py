@@ -115,7 +115,9 @@ def fit(
             fitting.draw(outcome, recipe, picture)
         if model:
             habits = predicting.habits(dialect, outcome.units)
-            storage.save(outcome.summary.fit, model, recipe.to_json() | habits)
+            storage.write(
+                model, storage.Saved(vars(outcome.summary.fit), recipe.to_json() | habits)
+            )
     notes = table.notes + _worth_noting(caught)
     if as_json:
         print(json.dumps(fitting.as_json(outcome, notes), indent=2))
@@ -195,15 +197,15 @@ def predict(
     """Write a saved model's prediction for each row of a file, as CSV."""
     dialect = _dialect(context)._replace(fitting=False)
     _check_outputs([model, file], [output])
-    loaded = storage.load_with_recipe(model)
+    fields, recipe = storage.read(model)
     with contextlib.ExitStack() as stack:
         out = sys.stdout
         if output:
             out = stack.enter_context(
                 stack.enter_context(replacing(output)).open("w", encoding="utf-8")
             )
-        table = stack.enter_context(opened(file, predicting.as_when_fitted(dialect, loaded[1])))
-        gaps = predicting.predict_table(*loaded, table, out, strip is None)
+        table = stack.enter_context(opened(file, predicting.as_when_fitted(dialect, recipe)))
+        gaps = predicting.predict_table(xpfit.Fit(**fields), recipe, table, out, strip is None)
     if gaps:
         table.note(f"{gaps:,} rows have missing cells, and so no prediction.")
     for note in table.notes:

@@ -21,7 +21,6 @@ from xpfit._model import scores
 from xpfit._model.fit import Fit, matrices
 from xpfit._model.recipe import Recipe
 from xpfit._solvers.accumulator import Accumulator
-from xpfit._solvers.inputs import source_of
 
 _MOST_DRAWN = 20_000
 
@@ -104,8 +103,8 @@ def fit_table(
 
 
 def _tested(fit: Fit, rows: Accumulator) -> dict[str, float]:
-    source: Any = source_of(rows, None)
-    r2, mse = scores.of_factor(source.backend, source.factor, *matrices(fit, source))
+    data = rows._compressed()
+    r2, mse = scores.of_factor(data.backend, data.factor, *matrices(fit, data))
     return {"rows": rows.rows, "r2": float(r2[0, 0]), "rmse": math.sqrt(mse[0, 0])}
 
 

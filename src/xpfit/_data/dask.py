@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,8 @@ import numpy as np
 
 from xpfit._backends import NUMPY, Array
 from xpfit._backends.standard import Kernel
-from xpfit._data.rows import Rows, Source
+from xpfit._data.rows import Arguments, Merge, Result, Rows
+from xpfit._data.source import Source
 
 _FAN_IN = 8
 
@@ -21,15 +23,17 @@ class DaskSource(Source):
     """``rows`` holds Dask arrays, chunked by rows alone and all alike."""
 
     @property
-    def in_memory(self) -> bool:
+    def undivided(self) -> bool:
         return False
 
     def gathered(self) -> Rows:
-        X, y, weights = dask.compute(*self.rows[1:4])
+        X, y, weights = dask.compute(*self.rows.arrays)
         _check_chunks(X, y, weights)
         return Rows(NUMPY, X, y, weights)
 
-    def reduce(self, kernel: Kernel, merge: Kernel, *args: Any) -> Any:
+    def reduce(
+        self, kernel: Callable[[Rows, *Arguments], Result], merge: Merge[Result], *args: *Arguments
+    ) -> Result:
         _, X, y, weights, units = self.rows
         # Unoptimised, the three arrays share the tasks that they have in common.
         chunks = [

@@ -5,9 +5,10 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from xpfit._backends import SPARSE, Array, Backend
+from xpfit._backends import Array, Backend
 from xpfit._data.array import backend_for
-from xpfit._data.rows import Rows, Source
+from xpfit._data.rows import Rows
+from xpfit._data.source import Data, Source
 
 
 class _Flaw(NamedTuple):
@@ -29,22 +30,26 @@ def check_finite(source: Source, results: Sequence[Array], name: str = "X") -> N
             refuse(source, name)
 
 
-def refuse(source: Source, name: str = "X") -> NoReturn:
+def refuse(data: Data, name: str = "X") -> NoReturn:
     """Raise the error for a failed pass, in which X is called ``name``."""
-    check_values(source, name)
+    if isinstance(data, Source):
+        check_values(data, name)
+        if _may_lack_weight(data):
+            where = " in one of the stacked problems" if len(data.shape) > 2 else ""
+            raise ValueError(f"weights are all zero{where}; at least one row must count")
+    raise ValueError(f"the result overflows {data.dtype}; rescale {name} or y")
+
+
+def _may_lack_weight(source: Source) -> bool:
     be, weights = source.backend, source.rows.weights
-    if weights is None or (
-        source.in_memory and not be.any(be.peaks(be.cast(be.detach(weights))) == 0)
-    ):
-        raise ValueError(f"the result overflows {source.dtype}; rescale {name} or y")
-    where = " in one of the stacked problems" if len(source.shape) > 2 else ""
-    raise ValueError(f"weights are all zero{where}; at least one row must count")
+    if weights is None:
+        return False
+    return not source.in_memory or be.any(be.peaks(be.cast(be.detach(weights))) == 0)
 
 
 def check_values(source: Source, name: str = "X") -> None:
     """Raise if a value is not finite or a weight is negative."""
-    whole = type(source) is Source
-    _, flaw = _search(source.rows) if whole else source.reduce(_search, _first)
+    _, flaw = _search(source.rows) if source.undivided else source.reduce(_search, _first)
     if flaw is None:
         return
     *stack, row, column = flaw.place
@@ -77,7 +82,7 @@ def _find(argument: str, x: Array, is_bad: Callable[[Array], Array]) -> _Flaw | 
     if x is None:
         return None
     be = backend_for(x)
-    if be is SPARSE:
+    if be.sparse:
         entries = x.tocoo()
         for at in np.flatnonzero(is_bad(entries.data))[:1]:
             return _Flaw(argument, (int(entries.row[at]), int(entries.col[at])), entries.data[at])

@@ -2,14 +2,14 @@
 
 import functools
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from xpfit._backends import NUMPY, Array
-from xpfit._backends.standard import Kernel
-from xpfit._data.rows import Rows, Source
+from xpfit._backends import NUMPY, Array, Native
+from xpfit._data.rows import Arguments, Merge, Result, Rows
+from xpfit._data.source import Source
 
 _PART_BYTES = 1 << 26
 
@@ -19,8 +19,12 @@ class HostSource(Source):
     """``rows`` holds NumPy arrays beside the backend of the device."""
 
     @property
-    def in_memory(self) -> bool:
+    def undivided(self) -> bool:
         return False
+
+    @property
+    def example(self) -> Native:
+        return self.backend.full((1,), 0.0)
 
     def stack_size(self) -> int:
         return max(1, _PART_BYTES // (8 * math.prod(self.shape[1:])))
@@ -28,7 +32,9 @@ class HostSource(Source):
     def gathered(self) -> Rows:
         return self._sent(0, self.shape[-2])
 
-    def reduce(self, kernel: Kernel, merge: Kernel, *args: Any) -> Any:
+    def reduce(
+        self, kernel: Callable[[Rows, *Arguments], Result], merge: Merge[Result], *args: *Arguments
+    ) -> Result:
         *stack, m, n = self.shape
         size = max(_PART_BYTES // (8 * n * math.prod(stack)), 2 * n)
         parts = (self._sent(start, min(start + size, m)) for start in range(0, m, size))
@@ -36,7 +42,7 @@ class HostSource(Source):
         return functools.reduce(functools.partial(merge, self.backend), results)
 
     def _sent(self, start: int, stop: int) -> Rows:
-        be, blocks = self.backend, NUMPY.rows(self.rows[1:4], start, stop)
+        be, blocks = self.backend, NUMPY.rows(self.rows.arrays, start, stop)
         X, y, weights = (None if x is None else be.from_numpy(_floats(x)) for x in blocks)
         return Rows(be, X, y, weights, self.rows.units)
 

@@ -2,18 +2,19 @@
 
 import math
 import numbers
-from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import array_api_compat as compat
 import numpy as np
 
-from xpfit._backends import NUMPY, SPARSE, Array, Backend, backend_on
+from xpfit._backends import NUMPY, Array, Backend, backend_on
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, check_together
 from xpfit._data.host import HostSource
-from xpfit._data.rows import Labels, Rows, Source
+from xpfit._data.rows import Labels, Rows
+from xpfit._data.source import Data, Source
 
+AnyData = TypeVar("AnyData", bound=Data)
 _NOT_WORTH_ASKING = 1 << 26  # bytes: a job this small is over before the system has answered
 
 
@@ -100,7 +101,7 @@ def _sent(source: Source, device: Any) -> Source:
 
 def gathered_if_wide(source: Source) -> Source:
     """Wide rows are smaller than their n×n summary, so they are better brought to one place."""
-    if type(source) is Source or not source.shape[-2] < source.shape[-1]:
+    if source.undivided or not source.shape[-2] < source.shape[-1]:
         return source
     check_room(source, 2 * 8 * math.prod(source.shape), "gathering these wide rows")
     return Source(source.gathered(), source.dtype, source.labels)
@@ -108,35 +109,27 @@ def gathered_if_wide(source: Source) -> Source:
 
 def whole(source: Source, purpose: str) -> Rows:
     """The rows as one array each, for work that cannot be done in parts."""
-    if type(source) is not Source:
+    if not source.undivided:
         raise TypeError(f"{purpose} needs the rows in memory")
     return source.rows._replace(X=frame.assembled(source.rows.X))
 
 
-def detached(source: Source) -> Source:
-    """The source outside any graph of derivatives."""
-    be, X, y, weights, units = source.rows
-    if be.autodiff_name is None:
-        return source
-    return replace(source, rows=Rows(be, be.detach(X), be.detach(y), be.detach(weights), units))
-
-
-def concrete(source: Source, purpose: str) -> Source:
-    """The detached source, for work that has to read values as it goes."""
-    if not all(map(source.backend.readable, source.rows[1:4])):
+def concrete(data: AnyData, purpose: str) -> AnyData:
+    """Detached, for work that has to read values as it goes."""
+    if not all(map(data.backend.readable, data.inputs)):
         raise TypeError(f"{purpose} cannot be traced by jit, vmap or grad")
-    return detached(source)
+    return data.detached()
 
 
-def single(source: Source, purpose: str) -> Source:
-    if len(source.shape) > 2:
+def single(data: AnyData, purpose: str) -> AnyData:
+    if len(data.shape) > 2:
         raise ValueError(f"{purpose} takes one problem, not a stack")
-    return source
+    return data
 
 
-def number(value: Any, name: str, source: Source, *, positive: bool = False) -> Any:
+def number(value: Any, name: str, data: Data, *, positive: bool = False) -> Any:
     """A finite setting that is not negative: a float, or a scalar array of X's library."""
-    be = source.backend
+    be = data.backend
     if not isinstance(value, float | numbers.Real):
         if not compat.is_array_api_obj(value) or math.prod(value.shape) != 1:
             raise TypeError(f"{name} must be a single number, not {value!r}")
@@ -144,7 +137,7 @@ def number(value: Any, name: str, source: Source, *, positive: bool = False) -> 
         if own.library == be.library and own.autodiff_name:
             value = own.xp.reshape(own.cast(value), ())
             if own.readable(own.detach(value)):
-                number(float(own.detach(value)), name, source, positive=positive)
+                number(float(own.detach(value)), name, data, positive=positive)
             return value
         value = own.to_numpy(value).item()
     if not (0 < value < math.inf or (value == 0 and not positive)):
@@ -153,26 +146,26 @@ def number(value: Any, name: str, source: Source, *, positive: bool = False) -> 
     return float(value)
 
 
-def memory_needed(source: Source, square: bool = False) -> int:
+def memory_needed(data: Data, square: bool = False) -> int:
     """The bytes that solving the normal equation takes, beyond the rows themselves."""
-    *stack, m, n = source.shape
-    side = m if source.wide and not square and source.backend is not SPARSE else n
+    *stack, m, n = data.shape
+    side = m if data.wide and not square and not data.backend.sparse else n
     return 8 * 8 * math.prod(stack) * side * side  # eight square matrices of float64
 
 
-def check_memory(source: Source, *, square: bool = False) -> None:
+def check_memory(data: Data, *, square: bool = False) -> None:
     """Refuse a Gram matrix that will not fit. It is n×n if ``square``, even for wide data."""
-    check_room(source, memory_needed(source, square), "solving with its Gram matrix")
+    check_room(data, memory_needed(data, square), "solving with its Gram matrix")
 
 
 def has_room(be: Backend, needed: int) -> bool:
     return needed <= _NOT_WORTH_ASKING or needed <= be.free_memory()
 
 
-def check_room(source: Source, needed: int, work: str) -> None:
-    if not has_room(source.backend, needed):
+def check_room(data: Data, needed: int, work: str) -> None:
+    if not has_room(data.backend, needed):
         raise ValueError(
-            f"X has shape {source.shape}: {work} needs {needed / 1e9:,.1f} GB of memory, but "
-            f"{source.backend.free_memory() / 1e9:,.1f} GB are free. gradient_descent on rows in "
+            f"X has shape {data.shape}: {work} needs {needed / 1e9:,.1f} GB of memory, but "
+            f"{data.backend.free_memory() / 1e9:,.1f} GB are free. gradient_descent on rows in "
             "memory needs next to none"
         )

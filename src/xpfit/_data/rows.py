@@ -1,15 +1,14 @@
-"""Rows in one memory, and the source that offers them in parts."""
+"""Rows in one memory, and how a pass goes over them a block at a time."""
 
 import functools
-import math
-import operator
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias, TypeVar, TypeVarTuple
 
-from xpfit._backends import SPARSE, Array, Backend, compiled
-from xpfit._backends.standard import Kernel
+from xpfit._backends import Array, Backend, Native
+
+Result = TypeVar("Result")
+Arguments = TypeVarTuple("Arguments")
+Merge: TypeAlias = Callable[[Backend, Result, Result], Result]  # the results of two runs of rows
 
 
 class Units(NamedTuple):
@@ -21,40 +20,54 @@ class Units(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """X (..., m, n), y (..., m, k) and weights (..., m, 1) or None, as the caller stored them."""
+    """X (..., m, n), y (..., m, k) and weights (..., m, 1), as the caller stored them."""
 
     backend: Backend
     X: Array
     y: Array
-    weights: Array = None
+    weights: Array | None = None
     units: Units | None = None
 
+    @property
+    def arrays(self) -> tuple[Native, Native, Native]:
+        return self.X, self.y, self.weights
+
+    def each(self, function: Callable[[Native], Native]) -> "Rows":
+        """With ``function`` applied to X, to y and to any weights."""
+        weights = None if self.weights is None else function(self.weights)
+        return Rows(self.backend, function(self.X), function(self.y), weights, self.units)
+
     def fold(
-        self, kernel: Kernel, combine: Kernel, *args: Any, size: int = 0, sparse: bool = False
-    ) -> Any:
-        """Combine ``kernel(block, *args)`` over blocks that stay in cache.
+        self,
+        kernel: Callable[["Rows", *Arguments], Result],
+        merge: Merge[Result],
+        *args: *Arguments,
+        size: int = 0,
+        sparse: bool = False,
+    ) -> Result:
+        """Merge ``kernel(block, *args)`` over blocks that stay in cache, or of ``size`` rows.
 
         Blocks are dense, unless the kernel says that it can take ``sparse`` ones.
         """
-        be, sparse = self.backend, sparse and self.backend is SPARSE
-        return be.fold(
-            lambda *block: kernel(self.block(*block, sparse=sparse), *args),
-            functools.partial(combine, be),
-            (self.X, self.y, self.weights),
-            size or self.block_rows(sparse=sparse),
-        )
+        be, sparse = self.backend, sparse and self.backend.sparse
 
-    def map(self, kernel: Kernel, *args: Any) -> Array:
+        def of_block(X: Array, y: Array, weights: Array | None) -> Result:
+            return kernel(Rows(be, X, y, weights, self.units).ready(sparse=sparse), *args)
+
+        size = size or self.block_rows(sparse=sparse)
+        return be.fold(of_block, functools.partial(merge, be), self.arrays, size)
+
+    def map(self, kernel: Callable[["Rows", *Arguments], Array], *args: *Arguments) -> Array:
         """Join ``kernel(block, *args)``, which has a row for each row of the block."""
-        return self.backend.map(
-            lambda *block: kernel(self.block(*block), *args),
-            (self.X, self.y, self.weights),
-            self.block_rows(),
-        )
 
-    def block(self, X: Array, y: Array, weights: Array, *, sparse: bool = False) -> "Rows":
-        """Some of the rows, ready for a kernel: in the safe units, if there are any."""
-        be, units = self.backend, self.units
+        def of_block(X: Array, y: Array, weights: Array | None) -> Array:
+            return kernel(Rows(self.backend, X, y, weights, self.units).ready(), *args)
+
+        return self.backend.map(of_block, self.arrays, self.block_rows())
+
+    def ready(self, *, sparse: bool = False) -> "Rows":
+        """As a kernel takes them: dense, and in the safe units if there are any."""
+        be, X, y, weights, units = self
         X = X if sparse else be.dense(X)
         if weights is not None:
             weights = be.cast(weights)
@@ -70,7 +83,8 @@ class Rows(NamedTuple):
     def block_rows(self, dtype: Any = None, *, sparse: bool = False) -> int:
         be, (*stack, m, n) = self.backend, self.X.shape
         if sparse:  # a block's entries should outweigh the n² of its result
-            return max(1, max(be.block_bytes // 16, n * n // 2) * m // max(self.X.nnz, m))
+            entries = max(be.block_bytes // 16, n * n // 2)
+            return max(1, entries * m // max(be.entries(self.X), m))
         return be.block_rows((*stack, m, max(n + 3, self.y.shape[-1] // 2)), dtype)
 
 
@@ -91,94 +105,13 @@ class Labels(NamedTuple):
                 raise ValueError(f"the {what} {theirs} are not {whose}, {ours}")
 
 
-@dataclass
-class Source:
-    """All the rows of a fit, which may be in several parts. This one holds them in one."""
-
-    rows: Rows
-    dtype: Any  # of the results
-    labels: Labels
-
-    @property
-    def backend(self) -> Backend:
-        return self.rows.backend
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.rows.X.shape)
-
-    @property
-    def in_memory(self) -> bool:
-        """Whether the rows are one array, which can be read again, and by columns, at will."""
-        return not self.backend.sharded
-
-    @property
-    def wide(self) -> bool:
-        return self.shape[-2] < self.shape[-1] and self.in_memory
-
-    @property
-    def small(self) -> bool:
-        """Whether another pass over the rows costs next to nothing."""
-        return math.prod(self.shape) <= 4096 and self.in_memory
-
-    @property
-    def graph_dropped(self) -> bool:
-        """Whether the rows had a graph of derivatives, which has not been kept."""
-        return False
-
-    def own_threads(self, widest: float = math.inf) -> AbstractContextManager[Any]:
-        """A scope that keeps the cores for passes over the rows, up to so many columns."""
-        ours = self.in_memory and self.shape[-1] <= widest
-        return self.backend.own_threads(self.shape) if ours else nullcontext()
-
-    def stack_size(self) -> int:
-        """The stacked problems to solve at a time."""
-        return self.backend.stack_size(self.shape)
-
-    def gathered(self) -> Rows:
-        """All the rows, in the memory in which they are computed on."""
-        return self.rows
-
-    def count(self) -> int:
-        """The number of rows. Dask may have to compute it."""
-        m = self.shape[-2]
-        return int(self.reduce(_length, add)[0] if math.isnan(m) else m)
-
-    def reduce(self, kernel: Kernel, merge: Kernel, *args: Any) -> Any:
-        """Merge ``kernel(part, *args)`` over the parts, in order, with ``merge(backend, a, b)``."""
-        be, X, y, weights, units = self.rows
-        return be.across(_on_part, _Merge(merge, be), (X, y, weights), (be, units, kernel, args))
-
-    def fold(self, kernel: Kernel, combine: Kernel, *args: Any, size: int = 0) -> Any:
-        """Combine ``kernel(block, *args)`` over the dense blocks of every part."""
-        return self.reduce(_fold, combine, kernel, combine, size, args)
+def add(be: Backend, a: Result, b: Result) -> Result:
+    """The merge for sums: it adds each array of the second to that of the first, in place."""
+    return _added(a, b)
 
 
-@dataclass(frozen=True)
-class _Merge:
-    """A partial function that compares by value, so that a compiler can recognise it."""
-
-    merge: Kernel
-    backend: Backend
-
-    def __call__(self, a: Any, b: Any) -> Any:
-        return self.merge(self.backend, a, b)
-
-
-def _length(rows: Rows) -> tuple[int]:
-    return (rows.X.shape[-2],)
-
-
-def _on_part(arrays: Sequence[Array], context: tuple[Any, ...]) -> Any:
-    (X, y, weights), (be, units, kernel, args) = arrays, context
-    return kernel(Rows(be, X, y, weights, units), *args)
-
-
-@compiled
-def _fold(rows: Rows, kernel: Kernel, combine: Kernel, size: int, args: tuple[Any, ...]) -> Any:
-    return rows.fold(kernel, combine, *args, size=size)
-
-
-def add(be: Backend, a: Sequence[Array], b: Sequence[Array]) -> tuple[Array, ...]:
-    """Combine two kernels' results by adding the second to the first, in place."""
-    return tuple(None if x is None else operator.iadd(x, z) for x, z in zip(a, b, strict=True))
+def _added(a: Any, b: Any) -> Any:
+    if isinstance(a, tuple):
+        return getattr(type(a), "_make", tuple)(map(_added, a, b))
+    a += b
+    return a

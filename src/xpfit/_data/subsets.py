@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._data import frame
 from xpfit._data.array import backend_for
-from xpfit._data.rows import Rows, Source
+from xpfit._data.rows import Rows
+from xpfit._data.source import Source
 
 
-def taken(x: Any, rows: Array) -> Any:
+def taken(x: Any, rows: Native) -> Any:
     """Those rows of an array or a frame. None stays None."""
     if x is None:
         return None
@@ -23,14 +24,17 @@ def taken(x: Any, rows: Array) -> Any:
     return be.xp.reshape(chosen, (*rows.shape, *x.shape[1:]))
 
 
-def without(source: Source, rows: Array) -> Source:
+def only(rows: Rows, places: Native) -> Rows:
+    return rows.each(lambda x: taken(x, places))
+
+
+def without(source: Source, places: Native) -> Source:
     """The other rows of a source in memory. Tall ones are not copied: these get no weight."""
-    (be, X, y, weights, _), (m, n) = source.rows, source.shape
+    be, rows, (m, n) = source.backend, source.rows._replace(units=None), source.shape
     kept = np.ones(m, bool)
-    kept[rows] = False
-    if m - len(rows) < n:
-        X, y, weights = (taken(x, np.flatnonzero(kept)) for x in (X, y, weights))
-    else:
-        present = be.from_numpy(kept[:, None], be.widest)
-        weights = present if weights is None else present * be.cast(weights)
-    return Source(Rows(be, X, y, weights), source.dtype, source.labels)
+    kept[places] = False
+    if m - len(places) < n:
+        return Source(only(rows, np.flatnonzero(kept)), source.dtype, source.labels)
+    present = be.from_numpy(kept[:, None], be.widest)
+    weights = present if rows.weights is None else present * be.cast(rows.weights)
+    return Source(rows._replace(weights=weights), source.dtype, source.labels)

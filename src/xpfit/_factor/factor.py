@@ -1,16 +1,20 @@
 """The rows compressed to a few that pose the same least-squares problem."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._data.rows import Rows, Source, Units
-from xpfit._factor.moments import Centre, centred, merge_centres
-from xpfit._floats.precision import eps, factoring_noise, tiny
+from xpfit._data.rows import Labels
+from xpfit._data.source import Data
+from xpfit._factor.centre import Centre, merge_centres
+from xpfit._floats.norms import column_norms
 
 
 class Factor(NamedTuple):
-    """For centred, weighted rows, ``|X θ - y|² = |R θ - qy|² + rest²`` whatever θ is."""
+    """For centred, weighted rows, ‖X θ - y‖² = ‖R θ - qy‖² + rest² whatever θ is.
+
+    If X = QR, then qy is Qᵀy, and ``rest`` the norm of what Q leaves of y.
+    """
 
     centre: Centre
     R: Array
@@ -19,103 +23,48 @@ class Factor(NamedTuple):
 
 
 @dataclass
-class Compressed(Source):
-    """A source that has only the factor of its rows left. ``rows`` holds R and qy."""
+class Compressed(Data):
+    """Rows of which only the factor is left, so that no pass can be made over them."""
 
+    computed_by: Backend
     factor: Factor
+    dtype: Any
+    labels: Labels
     plain_rows: int | None = None  # how many there were, if none was weighted
     had_graph: bool = False
+
+    @property
+    def backend(self) -> Backend:
+        return self.computed_by
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.factor.R.shape)
+
+    @property
+    def targets(self) -> int:
+        return self.factor.qy.shape[-1]
+
+    @property
+    def example(self) -> Array:
+        return self.factor.R
 
     @property
     def graph_dropped(self) -> bool:
         return self.had_graph
 
-    @property
-    def in_memory(self) -> bool:
-        return False
+
+def empty(be: Backend, n: int, k: int) -> Factor:
+    """The factor of no rows."""
+    centre = Centre(be.full((1, 1), 0.0), be.full((1, n + k), 0.0), be.full((1, n + k), 0.0))
+    return Factor(centre, be.full((n, n), 0.0), be.full((n, k), 0.0), be.full((1, k), 0.0))
 
 
-def householder(source: Source, intercept: bool, mean: Array) -> Factor:
-    """Factor the rows by reflections, block by block. Slow, but sound whatever the columns."""
-    be, (m, n), columns = source.backend, source.shape[-2:], mean.shape[-1]
-    size = max(be.block_rows((m, columns)) if be.on_gpu else 2048, 8 * columns)
-
-    def reflected(turn: Array, back: Array) -> Factor:
-        summed = source.fold(_triangle, _stacked, intercept, mean, turn, size=size)
-        return _from_triangle(be, summed, intercept, mean, back, n)
-
-    factor = reflected(None, None)
-    # Where values repeat, as in indicators, the sums can err by hundreds of eps, which would pass
-    # for independence. Along the singular vectors each column errs in proportion to its own size.
-    turn, back, unclear = _singular_vectors(be, factor)
-    return be.branch(unclear, lambda _: reflected(turn, back), factor)
-
-
-@compiled
-def _singular_vectors(be: Backend, factor: Factor) -> tuple[Array, Array, Array]:
-    xp, (weight, _, offset), R = be.xp, factor.centre, factor.R
-    # The columns are turned before they are centred, so what the shift has left of a mean counts.
-    sizes = xp.hypot(norms(be, R), xp.sqrt(weight) * offset[..., : R.shape[-1]])
-    divisors = xp.where(sizes > 0, sizes, 1.0)
-    _, values, vectors = be.svd(R / divisors)
-    unclear = (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))
-    return (vectors / divisors).mT, vectors * sizes, unclear  # so a column of zeros stays zero
-
-
-def _triangle(block: Rows, intercept: bool, mean: Array, turn: Array) -> tuple[Array, Array]:
-    be, n = block.backend, block.X.shape[-1]
-    X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.widest)
-    columns = [X if turn is None else X @ turn, y]
-    return be.qr_upper(
-        be.xp.concat([ones, *columns] if intercept else columns, axis=-1)
-    ), be.squares(ones)
-
-
-def _stacked(be: Backend, a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
-    return be.qr_upper(be.xp.concat([a[0], b[0]], axis=-2)), a[1] + b[1]
-
-
-@compiled
-def _from_triangle(
-    be: Backend, summed: tuple[Array, Array], intercept: bool, mean: Array, back: Array, n: int
-) -> Factor:
-    xp, (triangle, weight), offset = be.xp, summed, be.xp.zeros_like(mean)
-    pivot, triangle = triangle[..., :1, :1], triangle[..., int(intercept) :]
-    if back is not None:
-        triangle = xp.concat([triangle[..., :n] @ back, triangle[..., n:]], axis=-1)
-    if intercept:  # the column of ones came first, so its row holds what is left of the means
-        offset = triangle[..., :1, :] / xp.where(pivot == 0, 1.0, pivot)
-        triangle = padded(be, triangle, 2)[..., 1:, :]
-    return _split(be, Centre(weight, mean, offset), triangle, n)
-
-
-def _split(be: Backend, centre: Centre, triangle: Array, n: int) -> Factor:
+def of_triangle(be: Backend, centre: Centre, triangle: Array, n: int) -> Factor:
+    """From the R of a QR of the centred [X y], which is [[R, qy], [0, rest]]."""
     triangle = padded(be, triangle, n + 1)
-    top = triangle[..., :n, :]
-    return Factor(centre, top[..., :n], top[..., n:], norms(be, triangle[..., n:, n:]))
-
-
-def padded(be: Backend, a: Array, rows: int) -> Array:
-    if a.shape[-2] >= rows:
-        return a
-    zeros = be.full((*a.shape[:-2], rows - a.shape[-2], a.shape[-1]), 0.0, a.dtype)
-    return be.xp.concat([a, zeros], axis=-2)
-
-
-def norms(be: Backend, a: Array) -> Array:
-    """Each column's norm, without squaring anything that could overflow."""
-    peak = be.peaks(a) + tiny(be)
-    return be.xp.sqrt(be.squares(a / peak)) * peak
-
-
-def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) -> Factor:
-    xp, n = be.xp, factors[0].R.shape[-1]
-    stack = xp.concat([*(xp.concat([f.R, f.qy], axis=-1) for f in factors), row], axis=-2)
-    joint = _split(be, centre, be.qr_upper(stack), n)
-    rest = joint.rest
-    for factor in factors:
-        rest = xp.hypot(rest, factor.rest)
-    return joint._replace(rest=rest)
+    rest = column_norms(be, triangle[..., n:, n:])
+    return Factor(centre, triangle[..., :n, :n], triangle[..., :n, n:], rest)
 
 
 @compiled
@@ -127,28 +76,30 @@ def merge(be: Backend, a: Factor, b: Factor) -> Factor:
 
 @compiled
 def uncentred(be: Backend, factor: Factor) -> Factor:
-    """The factor for a fit without an intercept."""
+    """The factor for a fit without an intercept: the means come back as one more row."""
     centre, zero = factor.centre, be.xp.zeros_like(factor.centre.shift)
     row = be.xp.sqrt(centre.weight) * centre.mean
     return _refactored(be, Centre(centre.weight, zero, zero), [factor], row)
 
 
+def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) -> Factor:
+    """That of these factors' rows and one more."""
+    xp, n = be.xp, factors[0].R.shape[-1]
+    rows = [xp.concat([factor.R, factor.qy], axis=-1) for factor in factors]
+    joint = of_triangle(be, centre, be.qr_upper(xp.concat([*rows, row], axis=-2)), n)
+    rest = joint.rest
+    for factor in factors:
+        rest = xp.hypot(rest, factor.rest)
+    return joint._replace(rest=rest)
+
+
 def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Array) -> Array:
-    """What these changes to the least-squares solution add to its sum of squared residuals."""
+    """What changes δ and δ₀ to the least-squares solution add to its sum of squared residuals.
+
+    That is ‖R δ‖² + Σw (δ₀ + x̄ δ)².
+    """
     level = intercept + factor.centre.mean[..., : coef.shape[-2]] @ coef
     return be.squares(factor.R @ coef) + factor.centre.weight * level**2
-
-
-def scaled(be: Backend, factor: Factor, units: Units) -> Factor:
-    """The factor of the rows in other units."""
-    (weight, shift, offset), R, qy, rest = factor
-    both, root = be.xp.concat([units.X, units.y], axis=-1), be.xp.sqrt(units.weights)
-    centre = Centre(weight * units.weights, shift * both, offset * both)
-    return Factor(centre, R * units.X * root, qy * units.y * root, rest * units.y * root)
-
-
-def unscaled(be: Backend, factor: Factor, units: Units | None) -> Factor:
-    return factor if units is None else scaled(be, factor, Units(*(1 / unit for unit in units)))
 
 
 def square(be: Backend, factor: Factor) -> Factor:
@@ -157,7 +108,8 @@ def square(be: Backend, factor: Factor) -> Factor:
     return factor._replace(R=padded(be, factor.R, n), qy=padded(be, factor.qy, n))
 
 
-def empty(be: Backend, n: int, k: int) -> Factor:
-    """The factor of no rows."""
-    centre = Centre(be.full((1, 1), 0.0), be.full((1, n + k), 0.0), be.full((1, n + k), 0.0))
-    return Factor(centre, be.full((n, n), 0.0), be.full((n, k), 0.0), be.full((1, k), 0.0))
+def padded(be: Backend, a: Array, rows: int) -> Array:
+    if a.shape[-2] >= rows:
+        return a
+    zeros = be.full((*a.shape[:-2], rows - a.shape[-2], a.shape[-1]), 0.0, a.dtype)
+    return be.xp.concat([a, zeros], axis=-2)

@@ -4,13 +4,13 @@ The solution of least norm lies in the row space. Reflections would tilt that sp
 the condition, which no refinement within it can undo. Exact combinations of the rows do not.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._data.rows import Rows
 from xpfit._factor import rank, residual
+from xpfit._factor.centre import Centre, about
 from xpfit._factor.factor import Factor
-from xpfit._factor.moments import Centre, centred
 from xpfit._floats import twofold
 from xpfit._floats.precision import tiny
 from xpfit._floats.twofold import Pair
@@ -18,30 +18,36 @@ from xpfit._floats.twofold import Pair
 _SLICES = 2
 
 
-@compiled
-def graded_factor(rows: Rows, intercept: bool, mean: Array, stored: Any) -> tuple[Factor, Array]:
-    """``R = Uᵀ Z``, for the centred, weighted rows Z and their left singular vectors U.
+class Graded(NamedTuple):
+    factor: Factor
+    tail: Array  # what rounding took from R
 
-    Beside the factor is R's tail: what rounding took from it.
-    """
-    block = rows.block(rows.X, rows.y, rows.weights)
+
+@compiled
+def graded_factor(rows: Rows, intercept: bool, mean: Array, stored: Any) -> Graded:
+    """R = Uᵀ Z, for the centred, weighted rows Z and their left singular vectors U."""
+    block = rows.ready()
     be, xp, n = block.backend, block.backend.xp, block.X.shape[-1]
-    X, y, ones = centred(block, mean[..., :n], mean[..., n:], be.widest)
+    X, y, ones = about(block, mean)
     Z, weight = xp.concat([X, y], axis=-1), be.squares(ones)
     offset = be.cross(ones, Z) * (float(intercept) / (weight + tiny(be)))
-    Z, centre = Z - ones * offset, Centre(weight, mean, offset)
+    Z = Z - ones * offset
+    centre = Centre(weight, mean, offset)
+
     squares = be.squares(Z[..., :n])
     noise = rank.noise(be, centre, squares, stored)
-    U = be.svd(Z[..., :n] / xp.where(noise > 0, noise, 1.0))[0]
+    U, _, _ = be.svd(Z[..., :n] / xp.where(noise > 0, noise, 1.0))
     if intercept:  # or else the rounding of the means would pass for one more direction
         U = U - ones * (be.cross(ones, U) / (weight + tiny(be)))
-    qy, shares = U.mT @ Z[..., n:], ones * U
-    del X, Z  # the slices need their room
+    qy = U.mT @ Z[..., n:]
+    del X, Z, _  # the slices need their room
+
+    shares = ones * U
     spread = xp.hypot(xp.sqrt(squares / weight), offset[..., :n])
     high, low = _combined(block, mean[..., :n], spread, shares)
     off_centre = xp.sum(shares, axis=-2, keepdims=True).mT * offset[..., :n]
     R, tail = twofold.total(high, low - off_centre)
-    return Factor(centre, R, qy, xp.zeros_like(qy[..., :1, :])), tail
+    return Graded(Factor(centre, R, qy, xp.zeros_like(qy[..., :1, :])), tail)
 
 
 def tail_gain(be: Backend, rows: int) -> float:
@@ -54,7 +60,7 @@ def _bits(be: Backend, rows: int) -> int:
 
 
 def _combined(block: Rows, shift: Array, spread: Array, shares: Array) -> Pair:
-    """``sharesᵀ (X - shift)``, without the error of its cancellation."""
+    """sharesᵀ (X - shift), without the error of its cancellation."""
     be = block.backend
     bits = _bits(be, shares.shape[-2])
     slices = _SLICES + (block.weights is not None)  # a light row may lie far beyond the spread

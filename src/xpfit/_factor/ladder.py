@@ -1,198 +1,229 @@
 """Factors the rows by the cheapest method that is accurate enough for them.
 
-1. The Gram matrix, multiplied in the data's own dtype: one pass.
+1. Cholesky's method on the Gram matrix, multiplied in the data's own dtype: one pass.
 2. The same in the widest float, and in safe units if the squares were out of range.
-3. CholeskyQR2, good to a condition of about 1 / sqrt(eps).
+3. CholeskyQR2, good to a condition of about 1 / √eps.
 4. Householder reflections, and a decision on rank.
 """
 
+import functools
 import math
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from xpfit._backends import SPARSE, Array, Backend, compiled
+from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.prepare import check_room, whole
-from xpfit._data.rows import Source, Units
+from xpfit._data.source import Data, Source
 from xpfit._errors import Status
-from xpfit._factor import system as systems
-from xpfit._factor.factor import Compressed, Factor, householder, scaled, uncentred, unscaled
-from xpfit._factor.graded import graded_factor
-from xpfit._factor.moments import Moments, Whitening, moments, whitened_moments
-from xpfit._factor.system import System
-from xpfit._factor.units import out_of_range, penalty, rescue, safe_units
-from xpfit._floats.precision import ROUNDING, eps, targets
-from xpfit._solvers import refine
+from xpfit._factor import cholesky, units
+from xpfit._factor.factor import Compressed, Factor, uncentred
+from xpfit._factor.graded import Graded, graded_factor
+from xpfit._factor.householder import householder
+from xpfit._factor.inversion import inverted
+from xpfit._factor.moments import Gram, gram, whitened_gram
+from xpfit._factor.sums import Whitening
+from xpfit._factor.system import System, solve
+from xpfit._floats.precision import ROUNDING, aims, eps
 
 
-class Start(NamedTuple):
-    """The first rung, and the columns whose squares it could not hold."""
+def factorize(
+    data: Data, ridge: Number, intercept: bool, accuracy: float, loss: float | None = None
+) -> System:
+    """A system whose relative error is within ``accuracy``, or as small as a QR would leave it.
 
-    system: System
-    suspect: Array
+    ``loss`` asks the same of its sum of squared residuals.
+    """
+    be = data.backend
+    if isinstance(data, Compressed):
+        return _of_compressed(data, ridge, intercept)
+    assert isinstance(data, Source)
+    if data.wide:
+        (factor, tail), seen = _of_wide(data, ridge, intercept)
+        system = inverted(be, factor, tail, ridge, seen.units, data.dtype)
+        return system._replace(units=seen.units, status=seen.status)
+    demand = _Demand(accuracy, loss, per_condition=16 * ROUNDING * eps(be))
+    return _climb(_Job(data, ridge, intercept, demand), _METHODS)
+
+
+def compress(source: Source) -> tuple[Factor, Array]:
+    """The centred rows' factor in their own units, as good as a QR of them, and their status.
+
+    More rows may join it, so nothing is decided about its rank.
+    """
+    be, aim = source.backend, aims(source.backend, source.dtype)
+    if source.wide:  # a merge would round its tail away
+        graded, seen = _of_wide(source, 0.0, True)
+        return units.unscaled_factor(be, seen.units, graded.factor), seen.status
+    demand = _Demand(0.0, aim.loss, per_condition=3 * ROUNDING * eps(be, source.dtype))
+    if source.dtype != be.widest:  # a fit from this factor will take it to be in the widest float
+        demand = demand._replace(at_most=aim.kept_factor)
+    methods = (*_METHODS[:-1], _Method(_only_reflected, _always))
+    system = _climb(_Job(source, 0.0, True, demand), methods)
+    return units.unscaled_factor(be, system.units, system.factor), system.status
+
+
+# The ladder
 
 
 class _Demand(NamedTuple):
     """A factor must meet one of two limits on its error, and any limit on that of its rest."""
 
     accuracy: float
-    per_condition: float
     loss: float | None
+    per_condition: float
     at_most: float = 0.01  # whatever the condition
 
 
-class Decomposition(NamedTuple):
-    source: Source  # in the units of the system
+class _Job(NamedTuple):
+    source: Source
+    ridge: Number
+    intercept: bool
+    demand: _Demand
+
+    @property
+    def penalty(self) -> Number:
+        return units.penalty(self.source.rows.units, self.ridge)
+
+    @property
+    def first_dtype(self) -> Any:
+        # SciPy adds up each product in one long run, which float32 cannot bear.
+        be = self.source.backend
+        return be.widest if be.sparse else self.source.dtype
+
+
+class _Attempt(NamedTuple):
     system: System
-    status: Array
+    inaccurate: Array
 
 
-def first_rung(source: Source, ridge: Array, intercept: bool) -> Start:
-    be, dtype = source.backend, _first_dtype(source)
+class _Method(NamedTuple):
+    improved: Callable[[_Job, System], System]
+    can_help: Callable[[_Job, System, units.Survey], Array | bool]
+
+
+def _climb(job: _Job, methods: Sequence[_Method]) -> System:
+    """The first rung, and then each method in turn while the system is inaccurate."""
+    source, be = job.source, job.source.backend
     with source.own_threads():
-        return be.ready(_start(be, moments(source, intercept, dtype), ridge, dtype, source.dtype))
+        found = gram(source, job.intercept, job.first_dtype)
+        first = _first_rung(be, found, job.ridge, job.demand, job.first_dtype, source.dtype)
+        attempt, suspect, unfit = be.ready(first)
 
+    def climbed(system: System) -> System:
+        seen = units.survey(source, suspect, job.ridge)
+        safe = job._replace(source=source.in_units(seen.units))
+        best = attempt._replace(inaccurate=_with_survey(be, attempt.inaccurate, seen))
+        for method in methods:
+            needed = best.inaccurate & method.can_help(safe, best.system, seen)
+            best = be.branch(needed, functools.partial(_tried, safe, method, seen.status), best)
+        return best.system._replace(units=seen.units or system.units, status=seen.status)
 
-def _first_dtype(source: Source) -> Any:
-    # SciPy adds up each product in one long run, which float32 cannot bear.
-    return source.backend.widest if source.backend is SPARSE else source.dtype
-
-
-@compiled
-def _start(be: Backend, found: Moments, ridge: Array, dtype: Any, stored: Any) -> Start:
-    system = systems.from_moments(be, found, ridge, dtype, stored)
-    return Start(system, out_of_range(be, found, dtype))
-
-
-def decompose(
-    source: Source,
-    ridge: Array,
-    intercept: bool,
-    accuracy: float,
-    loss: float | None = None,
-    start: Start | None = None,
-) -> Decomposition:
-    """A system whose relative error is within ``accuracy``, or as small as a QR would leave it.
-
-    ``loss`` asks the same of its sum of squared residuals.
-    """
-    be = source.backend
-    if isinstance(source, Compressed):
-        return _of_compressed(source, ridge, intercept)
-    if source.wide:
-        source, factor, tail, status = _of_wide(source, ridge, intercept)
-        return Decomposition(source, _invert(source, factor, ridge, tail), status)
-    start = first_rung(source, ridge, intercept) if start is None else start
-    demand = _Demand(accuracy, 16 * ROUNDING * eps(be), loss)
-    (source, system, status), lacking = _by_cholesky(source, ridge, intercept, demand, start)
-
-    def by_reflections(system: System) -> System:
-        return _invert(source, householder(source, intercept, system.factor.centre.mean), ridge)
-
-    return Decomposition(source, be.branch(lacking, by_reflections, system), status)
-
-
-def compress(source: Source) -> tuple[Factor, Array]:
-    """The centred rows' factor in their own units, as good as a QR of them, and their status."""
-    be = source.backend
-    if source.wide:
-        source, factor, _, status = _of_wide(source, 0.0, True)
-    else:
-        aims = targets(be, source.dtype)
-        demand = _Demand(0.0, 3 * ROUNDING * eps(be, source.dtype), aims.loss)
-        if (
-            source.dtype != be.widest
-        ):  # a fit from this factor will take it to be in the widest float
-            demand = demand._replace(at_most=aims.kept_factor)
-        start = first_rung(source, 0.0, True)
-        (source, system, status), lacking = _by_cholesky(source, 0.0, True, demand, start)
-        factor = be.branch(
-            lacking, lambda factor: householder(source, True, factor.centre.mean), system.factor
-        )
-    return unscaled(be, factor, source.rows.units), status
-
-
-def in_safe_units(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Array, Moments]:
-    """The source in units that can be squared, its status, and its columns' moments."""
-    be = source.backend
-    found = moments(source, intercept, be.widest, products=False)
-    source, status, changed = rescue(source, out_of_range(be, found, be.widest), ridge)
-    found = be.branch(
-        changed, lambda _: moments(source, intercept, be.widest, products=False), found
-    )
-    return source, status, found
-
-
-def _of_wide(source: Source, ridge: Array, intercept: bool) -> tuple[Source, Factor, Array, Array]:
-    source, status, found = in_safe_units(source, ridge, intercept)
-    if source.backend.readable(status):  # under jit, this rung is compiled whether needed or not
-        check_room(source, 18 * 8 * math.prod(source.shape), "a factor of these wide rows")
-    rows = whole(source, "a wide fit")
-    return source, *graded_factor(rows, intercept, found.centre.mean, source.dtype), status
-
-
-def _by_cholesky(
-    source: Source, ridge: Array, intercept: bool, demand: _Demand, start: Start
-) -> tuple[Decomposition, Array]:
-    """The best that Cholesky's method can do, and whether it still falls short of the demand."""
-    be = source.backend
-    source, status, again = rescue(source, start.suspect, ridge)
-    ridges = penalty(source.rows.units, ridge)
-    if _first_dtype(source) != be.widest:
-        again = again | _lacking(be, start.system, status, demand)
-
-    def in_widest(_: System) -> System:
-        found = moments(source, intercept, be.widest)
-        return systems.from_moments(be, found, ridges, be.widest, source.dtype)
-
-    def twice(state: tuple[System, Array]) -> tuple[System, Array]:
-        first, _ = state
-        by = Whitening(first.root, first.factor.qy)
-        found = whitened_moments(source, intercept, first.factor.centre.mean, by)
-        second = systems.from_whitened(be, found, first, ridges, source.dtype)
-        return second, _lacking(be, second, status, demand)
-
-    system = be.branch(again, in_widest, start.system)
-    lacking = _lacking(be, system, status, demand)
-    system, lacking = be.branch(lacking & be.xp.isfinite(system.error), twice, (system, lacking))
-    return Decomposition(source, system, status), lacking
+    system = attempt.system
+    if not be.readable(unfit):  # both sides of a traced branch must hold the same arrays
+        system = system._replace(units=system.explicit_units(be))
+    return be.branch(unfit, climbed, system)
 
 
 @compiled
-def _lacking(be: Backend, system: System, status: Array, demand: _Demand) -> Array:
+def _first_rung(
+    be: Backend, found: Gram, ridge: Number, demand: _Demand, dtype: Any, stored: Any
+) -> tuple[_Attempt, Array, Array]:
+    """With the columns whose squares it could not hold, and whether it fails in either way."""
+    system = cholesky.of_gram(be, found, ridge, dtype, stored)
+    inaccurate = _is_inaccurate(be, system, demand)
+    suspect = units.out_of_range(be, found.moments, dtype)
+    return _Attempt(system, inaccurate), suspect, inaccurate | suspect
+
+
+def _tried(job: _Job, method: _Method, status: Array, last: _Attempt) -> _Attempt:
+    system = method.improved(job, last.system)
+    return _Attempt(system, _can_be_bettered(job.source.backend, system, job.demand, status))
+
+
+@compiled
+def _with_survey(be: Backend, inaccurate: Array, seen: units.Survey) -> Array:
+    """New units call for a new factor, and bad input for none."""
+    return (inaccurate | seen.rescaled) & (seen.status == Status.OK.value)
+
+
+@compiled
+def _can_be_bettered(be: Backend, system: System, demand: _Demand, status: Array) -> Array:
+    return _is_inaccurate(be, system, demand) & (status == Status.OK.value)
+
+
+def _is_inaccurate(be: Backend, system: System, demand: _Demand) -> Array:
     error = system.error
     like_a_qr = (error <= demand.per_condition * system.condition) & (error < demand.at_most)
-    lacking = ~((error <= demand.accuracy) | like_a_qr)
-    if demand.loss is not None:
-        estimate = refine.solve(be, system)
-        cancelled = (system.cancellation > 0) & (estimate.doubt > demand.loss * estimate.squares)
-        lacking = lacking | be.xp.any(cancelled, axis=-1, keepdims=True)
-    return lacking & (status == Status.OK.value)
+    inaccurate = ~((error <= demand.accuracy) | like_a_qr)
+    if demand.loss is None:
+        return inaccurate
+    estimate = solve(be, system)  # the error of the squares depends on the solution's size
+    cancelled = (system.cancellation > 0) & (estimate.doubt > demand.loss * estimate.squares)
+    return inaccurate | be.xp.any(cancelled, axis=-1, keepdims=True)
 
 
-def _invert(source: Source, factor: Factor, ridge: Array, tail: Array = None) -> System:
-    units = source.rows.units
-    scale = None if units is None else units.X
-    ridges = penalty(units, ridge)
-    return systems.from_factor(source.backend, factor, tail, ridges, scale, source.dtype)
+# Its further rungs
 
 
-def _of_compressed(source: Compressed, ridge: Array, intercept: bool) -> Decomposition:
-    be = source.backend
-    factor, units, status = _rescaled(be, source.factor, ridge, intercept)
-    source = replace(source, rows=source.rows._replace(units=units))
-    return Decomposition(source, _invert(source, factor, ridge), status)
+def _in_widest_float(job: _Job, _: System) -> System:
+    source, be = job.source, job.source.backend
+    found = gram(source, job.intercept, be.widest)
+    return cholesky.of_gram(be, found, job.penalty, be.widest, source.dtype)
+
+
+def _is_another_gram(job: _Job, _: System, seen: units.Survey) -> Array | bool:
+    return job.first_dtype != job.source.backend.widest or seen.rescaled
+
+
+def _by_cholesky_qr2(job: _Job, first: System) -> System:
+    source, by = job.source, Whitening(first.inverse, first.factor.qy)
+    found = whitened_gram(source, job.intercept, first.factor.centre.mean, by)
+    return cholesky.of_whitened_gram(source.backend, found, first, job.penalty, source.dtype)
+
+
+def _has_an_inverse(job: _Job, system: System, _: units.Survey) -> Array:
+    return job.source.backend.xp.isfinite(system.error)
+
+
+def _by_reflections(job: _Job, system: System) -> System:
+    source, factor = job.source, _only_reflected(job, system).factor
+    return inverted(source.backend, factor, None, job.ridge, source.rows.units, source.dtype)
+
+
+def _only_reflected(job: _Job, system: System) -> System:
+    return system._replace(factor=householder(job.source, job.intercept, system.factor.centre.mean))
+
+
+def _always(*_: object) -> bool:
+    return True
+
+
+_METHODS = (
+    _Method(_in_widest_float, can_help=_is_another_gram),
+    _Method(_by_cholesky_qr2, can_help=_has_an_inverse),
+    _Method(_by_reflections, can_help=_always),
+)
+
+
+# Data that has no use for it
+
+
+def _of_wide(source: Source, ridge: Number, intercept: bool) -> tuple[Graded, units.Survey]:
+    found, seen = units.safe_moments(source, ridge, intercept)
+    if source.backend.readable(seen.status):  # under jit, this is compiled whether needed or not
+        check_room(source, 18 * 8 * math.prod(source.shape), "a factor of these wide rows")
+    rows = whole(source.in_units(seen.units), "a wide fit")
+    return graded_factor(rows, intercept, found.centre.mean, source.dtype), seen
+
+
+def _of_compressed(data: Compressed, ridge: Number, intercept: bool) -> System:
+    return _of_factor(data.backend, data.factor, ridge, intercept, data.dtype)
 
 
 @compiled
-def _rescaled(
-    be: Backend, factor: Factor, ridge: Array, intercept: bool
-) -> tuple[Factor, Units, Array]:
-    xp, factor = be.xp, factor if intercept else uncentred(be, factor)
-    weight, n = factor.centre.weight, factor.R.shape[-1]
-    spread = xp.concat([be.peaks(factor.R), be.peaks(factor.qy) + factor.rest], axis=-1)
-    peaks, heaviest = spread / xp.sqrt(weight) + xp.abs(factor.centre.mean), weight
-    if weight.ndim > 2:  # these are folds of the same rows, and share their units
-        peaks, heaviest = xp.max(peaks, axis=0), xp.max(weight, axis=0)
-    units = safe_units(be, peaks, heaviest, n, ridge)
-    status = be.full(weight.shape, Status.OK.value, xp.int32)
-    return scaled(be, factor, units), units, xp.where(weight > 0, status, Status.BAD_WEIGHTS.value)
+def _of_factor(be: Backend, factor: Factor, ridge: Number, intercept: bool, stored: Any) -> System:
+    factor = factor if intercept else uncentred(be, factor)
+    safe = units.of_factor(be, factor, ridge)
+    system = inverted(be, units.scaled_factor(be, safe, factor), None, ridge, safe, stored)
+    status = be.xp.where(factor.centre.weight > 0, system.status, Status.BAD_WEIGHTS.value)
+    return system._replace(units=safe, status=status)

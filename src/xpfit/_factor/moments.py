@@ -1,226 +1,171 @@
-"""The pass over the rows: weight, means and centred cross-products, which merge exactly."""
+"""The pass over the rows: their means and centred cross-products, which merge exactly.
 
-import functools
-import math
+Each part of a source is shifted by a value s near its mean, multiplied, and then centred by
+
+    Σ w (x - x̄)ᵀ(x - x̄) = Σ w (x - s)ᵀ(x - s) - (Σ w (x - s))ᵀ (x̄ - s).
+
+Without an intercept nothing is shifted or centred.
+"""
+
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpfit._backends import SPARSE, Array, Backend, compiled
-from xpfit._data.rows import Rows, Source, add
+from xpfit._backends import Array, Backend, Native, compiled
+from xpfit._data.rows import Rows, add
+from xpfit._data.source import Source
+from xpfit._factor import sums
+from xpfit._factor.centre import Centre, Shift, medians, merge_centres, sampled, shifted
+from xpfit._factor.sums import Totals, Whitening
+from xpfit._floats import twofold
 from xpfit._floats.precision import is_double, tiny
-from xpfit._floats.twofold import fitting, total
-
-
-class Centre(NamedTuple):
-    """The total weight, and the means of [X y] as ``shift + offset``, which keeps extra digits."""
-
-    weight: Array
-    shift: Array
-    offset: Array
-
-    @property
-    def mean(self) -> Array:
-        return self.shift + self.offset
 
 
 class Moments(NamedTuple):
     centre: Centre
     squares: Array  # of each centred column of [X y]
     gross: Array  # the same before centring, about the shift: what rounding errors scale with
+
+
+class Gram(NamedTuple):
+    """The two sides of the normal equation, XᵀX θ = Xᵀy, for centred and weighted rows."""
+
+    moments: Moments
     xx: Array
     xy: Array
 
 
-class Whitening(NamedTuple):
-    """A first factor's inverse and y along its columns, which leave all nearly orthogonal."""
-
-    root: Array
-    loads: Array
+def moments(source: Source, intercept: bool) -> Moments:
+    """One pass, for each column by itself."""
+    return source.reduce(_moments_of_part, _merge_moments, intercept)
 
 
-def moments(source: Source, intercept: bool, dtype: Any, *, products: bool = True) -> Moments:
-    """One pass, multiplying in ``dtype``. Without an intercept nothing is centred."""
-    result: Moments = source.reduce(_of_part, merge, intercept, dtype, products, None, None)
-    return result
+def gram(source: Source, intercept: bool, dtype: Any) -> Gram:
+    """One pass, multiplying in ``dtype``."""
+    return source.reduce(_gram_of_part, _merge_grams, intercept, dtype)
 
 
-def whitened_moments(source: Source, intercept: bool, mean: Array, by: Whitening) -> Moments:
-    """The moments of ``W = X @ root`` and ``y - W @ loads``, about ``mean``."""
-    wide = source.backend.widest
-    result: Moments = source.reduce(_of_part, merge, intercept, wide, True, mean, by)
-    return result
+def whitened_gram(source: Source, intercept: bool, mean: Array, by: Whitening) -> Gram:
+    """One pass, for W = X R⁻¹ and y - W qy about ``mean``."""
+    return source.reduce(_whitened_gram_of_part, _merge_grams, mean if intercept else None, by)
 
 
 @compiled
-def _of_part(
-    rows: Rows, intercept: bool, dtype: Any, products: bool, shift: Array, by: Whitening | None
-) -> Moments:
-    be, xp, n = rows.backend, rows.backend.xp, rows.X.shape[-1]
-    sample, shift_x, shift_y = _sample(rows), None, None
-    if intercept:
-        shift = _pilot(sample) if shift is None else shift
-        shift_x = be.cast(shift[..., :n], dtype)
-        shift_y = be.cast(shift[..., n:], dtype if rows.y.dtype == dtype else be.widest)
-    sparse = be is SPARSE and by is None
-    shift_x = None if sparse else shift_x
-    kernel: Any = functools.partial(_products, by=by) if products else _squares
-    if products and by is None and rows.y.shape[-1] <= 8 and be.joins(rows.X.shape[-2], n):
-        kernel = _joint_products
-    size = rows.block_rows(dtype, sparse=sparse)
-    side, side_x, *panels = rows.fold(
-        kernel, add, shift_x, shift_y, dtype, size=size, sparse=sparse
-    )
-    xx = be.symmetric(panels)
-    weight, xy = side[..., :1, -1:], side_x[..., :-1, :].mT if products else None
-    x_squares = be.diagonal_of(xx) if products else xx
-    gross = xp.concat([x_squares, side[..., 1:, :-1]], axis=-1)
-    xx = xx if products else None
-    if intercept:
-        sums = xp.concat([side_x[..., -1:, :], side[..., :1, :-1]], axis=-1)
-        found = _about_mean(be, weight, shift, sums, gross, xx, xy)
-    else:
-        found = Moments(
-            Centre(weight, xp.zeros_like(gross), xp.zeros_like(gross)), gross, gross, xx, xy
-        )
-    if sparse:  # X had no shift, and later passes need one that is near the mean
-        found = found._replace(centre=Centre(weight, *total(*found.centre[1:])))
-    if sparse and products:
-        return found._replace(gross=gross * _long_runs(rows, size))
-    if is_double(be, dtype) or rows.X.shape[-2] <= 64:
-        return found
-    bias = _bias(be, xp.concat(centred(sample, shift_x, shift_y, dtype), axis=-1))
-    return found._replace(gross=gross * bias)
+def _moments_of_part(rows: Rows, intercept: bool) -> Moments:
+    be, sample = rows.backend, sampled(rows)
+    point = medians(sample) if intercept else None
+    shift = _shift(rows, point, be.widest, sparse=be.sparse)
+    size = rows.block_rows(be.widest, sparse=be.sparse)
+    found = rows.fold(sums.squares, add, shift, be.widest, size=size, sparse=True)
+    centred = _centred_moments(be, found.totals, found.xx, point)
+    if be.sparse:
+        return _shifted_to_mean(centred)
+    return _with_bias(rows, sample, shift, be.widest, centred)
 
 
-def _about_mean(
-    be: Backend, weight: Array, shift: Array, sums: Array, gross: Array, xx: Array, xy: Array
-) -> Moments:
-    offset = sums / (weight + tiny(be))
-    if xx is not None:
-        n = xx.shape[-1]
-        column = sums[..., :n].mT
-        xx, xy = xx - column * offset[..., :n], xy - column * offset[..., n:]
-    return Moments(Centre(weight, shift, offset), be.xp.abs(gross - sums * offset), gross, xx, xy)
+@compiled
+def _gram_of_part(rows: Rows, intercept: bool, dtype: Any) -> Gram:
+    be, sample, (*_, m, n) = rows.backend, sampled(rows), rows.X.shape
+    point = medians(sample) if intercept else None
+    shift = _shift(rows, point, dtype, sparse=be.sparse)
+    joins = rows.y.shape[-1] <= sums.FEW_TARGETS and be.joins(m, n)
+    kernel = sums.joint_products if joins else sums.products
+    size = rows.block_rows(dtype, sparse=be.sparse)
+    products = rows.fold(kernel, add, shift, dtype, size=size, sparse=True)
+    found, xx, xy = _centred_gram(be, products, point)
+    if be.sparse:
+        found = _shifted_to_mean(found)
+        return Gram(found._replace(gross=found.gross * _long_runs(rows, size)), xx, xy)
+    return Gram(_with_bias(rows, sample, shift, dtype, found), xx, xy)
 
 
-def _sample(rows: Rows) -> Rows:
-    """Up to some two hundred rows, evenly spread. An odd step misses the commonest period."""
-    be, m = rows.backend, rows.X.shape[-2]
-    every = m // min(127, max(15, m // 16)) | 1
-    X, y, weights = (None if x is None else x[..., ::every, :] for x in rows[1:4])
-    if be is SPARSE:  # as zeros, since a shift would fill it in
-        X = be.full((len(range(0, m, every)), rows.X.shape[-1]), 0.0)
-    return rows.block(X, y, weights)
+@compiled
+def _whitened_gram_of_part(rows: Rows, mean: Array | None, by: Whitening) -> Gram:
+    be = rows.backend
+    shift = _shift(rows, mean, be.widest, sparse=False)
+    products = rows.fold(sums.whitened_products, add, shift, be.widest, by)
+    return _centred_gram(be, products, mean)
 
 
-def _pilot(sample: Rows) -> Array:
-    """The medians of [X y], to shift by before multiplying.
-
-    A median lies within a standard deviation of the mean, ignores outliers, and is a stored
-    value, so whole numbers stay whole and a constant column becomes exactly zero.
-    """
-    be, X, y, weights, _ = sample
-    xp, values = be.xp, be.xp.concat([be.cast(X), be.cast(y)], axis=-1)
-    if weights is None:
-        middle = values.shape[-2] // 2
-        return xp.sort(values, axis=-2, stable=False)[..., middle : middle + 1, :]
-    ordered = xp.sort(xp.where(weights > 0, values, math.inf), axis=-2, stable=False)
-    middle = xp.count_nonzero(weights > 0, axis=-2, keepdims=True) // 2
-    middle = xp.broadcast_to(middle, ordered[..., :1, :].shape)
-    median = xp.take_along_axis(ordered, middle, axis=-2)
-    return xp.where(xp.isfinite(median), median, 0.0)
+def _shift(rows: Rows, point: Array | None, dtype: Any, *, sparse: bool) -> Shift:
+    """A point in [X y], as it is taken from blocks that are multiplied in ``dtype``."""
+    if point is None:
+        return Shift()
+    be, n = rows.backend, rows.X.shape[-1]
+    y = be.cast(point[..., n:], dtype if rows.y.dtype == dtype else be.widest)
+    return Shift(None if sparse else be.cast(point[..., :n], dtype), y)
 
 
-def _bias(be: Backend, columns: Array) -> Array:
-    """How much worse than usual the columns' sums will round.
+def _centred_moments(be: Backend, totals: Totals, x_squares: Array, shift: Array | None) -> Moments:
+    xp = be.xp
+    gross = xp.concat([x_squares, totals.yy], axis=-1)
+    if shift is None:
+        zeros = xp.zeros_like(gross)
+        return Moments(Centre(totals.weight, zeros, zeros), gross, gross)
+    total = xp.concat([totals.x, totals.y], axis=-1)
+    offset = total / (totals.weight + tiny(be))
+    return Moments(Centre(totals.weight, shift, offset), xp.abs(gross - total * offset), gross)
+
+
+def _centred_gram(be: Backend, products: sums.Products, shift: Array | None) -> Gram:
+    xx, xy = be.symmetric(products.xx), products.xy
+    found = _centred_moments(be, products.totals, be.diagonal_of(xx), shift)
+    if shift is None:
+        return Gram(found, xx, xy)
+    n, x_total, offset = xx.shape[-1], products.totals.x.mT, found.centre.offset
+    return Gram(found, xx - x_total * offset[..., :n], xy - x_total * offset[..., n:])
+
+
+def _shifted_to_mean(found: Moments) -> Moments:
+    """A sparse X has had no shift, and later passes need one that is near the mean."""
+    weight, shift, offset = found.centre
+    return found._replace(centre=Centre(weight, *twofold.total(shift, offset)))
+
+
+def _with_bias(rows: Rows, sample: Rows, shift: Shift, dtype: Any, found: Moments) -> Moments:
+    """With ``gross`` raised where float32's sums will round worse than usual.
 
     Rounding errors mostly cancel. But adding the same inexact product again and again errs the
     same way each time, as happens in a column with few distinct values that are not whole numbers.
     """
-    xp, lag = be.xp, max(columns.shape[-2] // 16, 1)
-    values = xp.sort(be.cast(columns), axis=-2, stable=False)
-    values = values * fitting(be, be.peaks(values), 8)
-    repeats = (values[..., lag:, :] == values[..., :-lag, :]) & (xp.round(values) != values)[
-        ..., lag:, :
-    ]
-    share = xp.max(xp.mean(be.cast(repeats), axis=-2, keepdims=True), axis=-1, keepdims=True)
-    return xp.where(share > 0.05, 16.0, xp.ones_like(share))
+    be, xp = rows.backend, rows.backend.xp
+    if is_double(be, dtype) or rows.X.shape[-2] <= 64:
+        return found
+    columns = be.cast(xp.concat(shifted(sample, shift, dtype), axis=-1))
+    values = xp.sort(columns, axis=-2, stable=False)
+    values = values * twofold.fitting(be, be.peaks(values), 8)
+    lag = max(values.shape[-2] // 16, 1)
+    earlier, later = values[..., :-lag, :], values[..., lag:, :]
+    inexact_repeats = (later == earlier) & (xp.round(later) != later)
+    shares = xp.mean(be.cast(inexact_repeats), axis=-2, keepdims=True)
+    worst = xp.max(shares, axis=-1, keepdims=True)
+    return found._replace(gross=xp.where(worst > 0.05, 16 * found.gross, found.gross))
 
 
 def _long_runs(rows: Rows, size: int) -> float:
     """The same for SciPy, which adds up all of a block's entries in a column in one run."""
-    X, m = rows.X, rows.X.shape[0]
+    X: Native = rows.X
+    m = X.shape[0]
     blocks = (X.indices[X.indptr[i] : X.indptr[min(i + size, m)]] for i in range(0, m, size))
     longest = max(np.bincount(columns).max(initial=0) for columns in blocks)
     return max(float(longest) / rows.backend.run_length(1, 1), 1.0)
 
 
-def centred(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, Array, Array]:
-    """A block's X, y and column of ones, shifted and scaled by the roots of the weights."""
-    be, ones = block.backend, _ones(block, dtype)
-    roots = None if block.weights is None else ones
-    return (
-        be.shifted(block.X, shift_x, roots, dtype),
-        be.shifted(block.y, shift_y, roots, dtype),
-        ones,
-    )
-
-
-def _ones(block: Rows, dtype: Any) -> Array:
-    be, _, y, weights, _ = block
-    return (
-        be.full((*y.shape[:-1], 1), 1.0, dtype)
-        if weights is None
-        else be.cast(be.xp.sqrt(weights), dtype)
-    )
-
-
-def _products(
-    block: Rows, shift_x: Array, shift_y: Array, dtype: Any, by: Whitening | None
-) -> tuple[Array, ...]:
-    X, y, ones = centred(block, shift_x, shift_y, dtype)
-    if by is not None:
-        X = X @ by.root
-        y = y - X @ by.loads  # by the rounded columns, so that y takes no error of its own
-    return block.backend.products(X, y, ones)
-
-
-def _joint_products(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, ...]:
-    """The same, cut from a single product."""
-    be, n, columns = block.backend, block.X.shape[-1], [(block.X, shift_x), (block.y, shift_y)]
-    gram = be.joint_gram(columns, _ones(block, dtype), block.weights is not None)
-    side = gram[..., n:, n:]
-    part = be.xp.concat([side[..., -1:, :], be.diagonal_of(side)], axis=-2)
-    return part, gram[..., n:, :n], gram[..., :n, :n]
-
-
-def _squares(block: Rows, shift_x: Array, shift_y: Array, dtype: Any) -> tuple[Array, ...]:
-    """The same for the columns' sums and squares alone."""
-    be, (X, y, ones) = block.backend, centred(block, shift_x, shift_y, dtype)
-    side = be.xp.concat([y, ones], axis=-1)
-    part = be.xp.concat([be.cross(ones, side), be.squares(side)], axis=-2)
-    return part, be.cross(ones, X), be.squares(X)
-
-
-def merge_centres(be: Backend, a: Centre, b: Centre) -> tuple[Centre, Array]:
-    """The joint centre, and the one extra row that the gap between the two means amounts to."""
-    xp, weight = be.xp, a.weight + b.weight
-    share_a, share_b = a.weight / (weight + tiny(be)), b.weight / (weight + tiny(be))
-    gap = (b.shift - a.shift) + (b.offset - a.offset)
-    b_heavier = b.weight > a.weight
-    shift = xp.where(b_heavier, b.shift, a.shift)
-    offset = xp.where(b_heavier, b.offset - gap * share_a, a.offset + gap * share_b)
-    return Centre(weight, shift, offset), gap * xp.sqrt(a.weight * share_b)
+def _merged(be: Backend, a: Moments, b: Moments) -> tuple[Moments, Array]:
+    centre, row = merge_centres(be, a.centre, b.centre)
+    squares = a.squares + b.squares + row * row
+    gross = a.gross + b.gross + row * row
+    return Moments(centre, squares, gross), row
 
 
 @compiled
-def merge(be: Backend, a: Moments, b: Moments) -> Moments:
-    centre, row = merge_centres(be, a.centre, b.centre)
-    squares, gross = a.squares + b.squares + row * row, a.gross + b.gross + row * row
-    if a.xx is None:
-        return Moments(centre, squares, gross, None, None)
+def _merge_moments(be: Backend, a: Moments, b: Moments) -> Moments:
+    return _merged(be, a, b)[0]
+
+
+@compiled
+def _merge_grams(be: Backend, a: Gram, b: Gram) -> Gram:
+    both, row = _merged(be, a.moments, b.moments)
     n = a.xx.shape[-1]
-    column = row[..., :n].mT
-    xx, xy = a.xx + b.xx + column * row[..., :n], a.xy + b.xy + column * row[..., n:]
-    return Moments(centre, squares, gross, xx, xy)
+    x, y = row[..., :n], row[..., n:]
+    return Gram(both, a.xx + b.xx + x.mT * x, a.xy + b.xy + x.mT * y)

@@ -33,18 +33,20 @@ def pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Arra
         clear = picks.left >= xp.minimum(xp.maximum(blur, picks.doubt), most / 4)
         return xp.where(clear, xp.log(xp.abs(picks.left) + tiny(be)) / 2 + size, -math.inf)
 
-    def measured(picks: _Picks) -> _Picks:
+    def measured(picks: _Picks) -> tuple[_Picks, Array]:
         left = be.squares(V - picks.directions.mT @ (picks.directions @ V))
         taken = xp.sum(picks.chosen, axis=-2, keepdims=True)
-        return picks._replace(left=left - taken, doubt=factoring_noise(be) * left)
+        picks = picks._replace(left=left - taken, doubt=factoring_noise(be) * left)
+        return picks, merit(picks)
 
     def pick(index: Any, picks: _Picks) -> _Picks:
         # What is left of a very large column may be lost in its doubt, and still be the most.
         lost = (xp.abs(picks.left) < picks.doubt) & (picks.doubt > blur)
         at_most = xp.log(picks.doubt + tiny(be)) / 2 + size
-        hidden = lost & (at_most > xp.max(merit(picks), axis=-1, keepdims=True))
-        picks = be.branch(hidden, measured, picks)
-        best = be.cast(xp.argmax(merit(picks), axis=-1, keepdims=True))
+        merits = merit(picks)
+        hidden = lost & (at_most > xp.max(merits, axis=-1, keepdims=True))
+        picks, merits = be.branch(hidden, lambda _: measured(picks), (picks, merits))
+        best = be.cast(xp.argmax(merits, axis=-1, keepdims=True))
         hot = be.cast((numbers == best) & (picks.count < rank))
         v = hot @ V.mT
         for _ in range(2):

@@ -3,8 +3,8 @@
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend
+from xpfit._factor.centre import Centre
 from xpfit._factor.factor import Factor
-from xpfit._factor.moments import Centre
 from xpfit._floats.precision import eps, factoring_noise
 
 
@@ -32,9 +32,9 @@ def varies(be: Backend, centre: Centre, squares: Array, stored: Any) -> Array:
     return be.xp.sqrt(squares) > noise(be, centre, squares, stored)
 
 
-def blur(be: Backend, noise: Array, root: Array) -> Array:
+def blur(be: Backend, noise: Array, inverse: Array) -> Array:
     """The sum of squares that the columns' noise adds to the whitened columns, each of norm 1."""
-    return (noise * noise) @ be.squares(root.mT).mT
+    return (noise * noise) @ be.squares(inverse.mT).mT
 
 
 def holds(be: Backend, penalty: Array, noise: Array) -> Array:

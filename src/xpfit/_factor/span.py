@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._backends import Array, Backend
+from xpfit._data.rows import Units
 from xpfit._factor import graded, rank
 from xpfit._factor.pivots import combinations, pivots
 from xpfit._floats import twofold
@@ -41,7 +42,7 @@ def rows_within(be: Backend, basis: Array, kept: Array, R: Array, ridge: Array) 
 
 
 def row_space(
-    be: Backend, R: Array, tail: Array, noise: Array, units: Array, penalty: Array
+    be: Backend, R: Array, tail: Array | None, noise: Array, units: Units | None, penalty: Array
 ) -> Span:
     """The span for the least norm in the caller's units, unless that would let noise fit y.
 
@@ -66,7 +67,7 @@ def row_space(
     else:
         rows = xp.where(sharp, V / factoring_noise(be), F), None
     blur = xp.where(sharp, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
-    size = xp.log(noise) if units is None else xp.log(noise) - xp.log(units)
+    size = xp.log(noise) if units is None else xp.log(noise) - xp.log(units.X)
     basis, dependent = _least_norm(be, rows, pivots(be, V, kept, size, blur), kept, size)
     basis, bent = _whitened(be, basis, kept, F, ridge)
     damped = bent & has_ridge

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 from xpfit._backends import Array, Backend
 
 
-class Targets(NamedTuple):
+class Aims(NamedTuple):
     """Limits on estimated relative errors. The estimates err on the high side."""
 
     promise: float  # the manual's, for an estimate that needs no margin
@@ -21,7 +21,7 @@ class Targets(NamedTuple):
     leeway: float  # by which the estimate may miss ``solution`` where many fits share a factor
 
 
-_FLOAT64 = Targets(
+_FLOAT64 = Aims(
     promise=1e-12,
     solution=5e-14,
     each=2e-12,
@@ -34,7 +34,7 @@ _FLOAT64 = Targets(
     eps=2.0**-52,
     leeway=10.0,
 )
-_FLOAT32 = Targets(
+_FLOAT32 = Aims(
     promise=1e-5,
     solution=6e-6,
     each=1e-4,
@@ -79,5 +79,5 @@ def factoring_noise(be: Backend) -> float:
     return (64 if is_double(be) else 8) * eps(be)
 
 
-def targets(be: Backend, dtype: Any) -> Targets:
+def aims(be: Backend, dtype: Any) -> Aims:
     return _FLOAT64 if is_double(be, dtype) else _FLOAT32

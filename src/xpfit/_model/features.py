@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from xpfit._backends import SPARSE, Array, Backend
+from xpfit._backends import Array, Backend
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.flaws import refuse
-from xpfit._data.prepare import detached, has_room, prepare
-from xpfit._factor import ladder, rank
+from xpfit._data.prepare import has_room, prepare
+from xpfit._factor import rank
+from xpfit._factor.units import safe_moments
 from xpfit._model import scores
 
 Term = list[tuple[int, int]]  # pairs of a column and its power
@@ -53,13 +54,13 @@ def standardize(X: Any, *, weights: Any = None) -> tuple[Any, ZScore]:
     frame.check_indexes(X, weights, "weights")
     be, values = _dense_floats(X)
     given = prepare(values, values if values.ndim == 1 else values[:, 0], weights)
-    source = detached(given)
+    source = given.detached()
     source.labels, n = source.labels._replace(columns=frame.names(X)), source.shape[-1]
     with be.scope():
-        safe, status, found = ladder.in_safe_units(source, 0.0, True)
-        if be.readable(status) and be.any(status != 0):
+        found, seen = safe_moments(source, 0.0, True)
+        if be.readable(seen.status) and be.any(seen.status != 0):
             refuse(source)
-        unit, squares = 1.0 if safe.rows.units is None else safe.rows.units.X, found.squares[:, :n]
+        unit, squares = 1.0 if seen.units is None else seen.units.X, found.squares[:, :n]
         varies = rank.varies(be, found.centre, squares, source.dtype)
         scale = be.xp.where(varies, be.xp.sqrt(squares / found.centre.weight) / unit, 1.0)
         known = (found.centre.mean[:, :n] / unit, scale)
@@ -138,7 +139,7 @@ def term_name(names: Sequence[str], term: Term) -> str:
 def _dense_floats(X: Any) -> tuple[Backend, Array]:
     values = as_array(X, "X")
     be = backend_for(values)
-    if be is SPARSE:
+    if be.sparse:
         raise TypeError("X is sparse, and the result would not be; pass X.toarray()")
     if values.ndim not in (1, 2) or 0 in values.shape[1:]:
         raise ValueError(f"X must have shape (m, n) or (m,), not {tuple(values.shape)}")

@@ -9,14 +9,15 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from xpfit._backends import NUMPY, SPARSE, Array, Backend, compiled
+from xpfit._backends import NUMPY, Array, Backend, compiled
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
-from xpfit._data.flaws import check_finite, check_values, refuse
+from xpfit._data.flaws import check_finite, check_values
 from xpfit._data.prepare import prepare
-from xpfit._data.rows import Labels, Rows, Source
+from xpfit._data.rows import Labels, Rows
+from xpfit._data.source import Data, Source
 from xpfit._errors import Status
-from xpfit._model import scores
+from xpfit._model import scores, storage
 from xpfit._model.guards import no_derivative
 
 
@@ -102,9 +103,7 @@ class Fit:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, exactly and without its training rows, for `load` to read."""
-        from xpfit._model.storage import save
-
-        save(self, path)
+        storage.write(path, storage.Saved(vars(self)))
 
     def _guarded(self, be: Backend, result: Array) -> Array:
         """A derivative through the new rows alone would be half of the true one."""
@@ -143,42 +142,39 @@ def source_for(fit: Fit, X: Any, y: Any, weights: Any) -> Source:
     columns = fit.columns or frame.names(X)
     source = prepare(design_for(fit, X)[0], y, weights)
     k = fit.coef.shape[-1] if fit.labels.several_targets else 1
-    if source.rows.y.shape[-1] != k:
-        raise ValueError(f"the fit has {k} targets, but y has {source.rows.y.shape[-1]}")
+    if source.targets != k:
+        raise ValueError(f"the fit has {k} targets, but y has {source.targets}")
     return dataclasses.replace(source, labels=source.labels._replace(columns=columns))
 
 
 def in_order_of(fit: Fit, labels: Labels) -> tuple[Array, Array]:
     """The coefficients and intercept, matched by name to other columns and targets."""
-    be, coef, intercept, several = (
-        backend_for(fit.coef),
-        fit.coef,
-        fit.intercept,
-        labels.several_targets,
-    )
-    if fit.columns and labels.columns:
-        places = be.from_numpy(np.array(frame.places_of(labels.columns, fit.columns, "start")))
-        coef = be.xp.take(coef, places, axis=0)
-    if several and fit.labels.several_targets and fit.labels.targets and labels.targets:
-        places = be.from_numpy(
-            np.array(frame.places_of(labels.targets, fit.labels.targets, "start"))
-        )
-        coef, intercept = be.xp.take(coef, places, axis=-1), be.xp.take(intercept, places, axis=-1)
+    be, coef, intercept, own = backend_for(fit.coef), fit.coef, fit.intercept, fit.labels
+
+    def places(wanted: Sequence[str], present: Sequence[str]) -> Array:
+        return be.from_numpy(np.array(frame.places_of(wanted, present, "start")))
+
+    if own.columns and labels.columns:
+        coef = be.xp.take(coef, places(labels.columns, own.columns), axis=0)
+    if own.several_targets and labels.several_targets and own.targets and labels.targets:
+        order = places(labels.targets, own.targets)
+        coef, intercept = be.xp.take(coef, order, axis=-1), be.xp.take(intercept, order, axis=-1)
     return coef, intercept
 
 
-def check_same_columns(fit: Fit, source: Source) -> None:
+def check_same_columns(fit: Fit, data: Data) -> None:
     """For rows that cannot be put in the fit's order."""
     n, k = fit.coef.shape[-2:] if fit.labels.several_targets else (fit.coef.shape[-1], 1)
-    if (n, k) != (shape := (source.shape[-1], source.rows.y.shape[-1])):
+    if (n, k) != (shape := (data.shape[-1], data.targets)):
         raise ValueError(f"the fit has {n} columns and {k} targets, but the rows have {shape}")
-    fit.labels.check_same(source.labels, "the fit's")
+    fit.labels.check_same(data.labels, "the fit's")
 
 
-def matrices(fit: Fit, source: Source) -> tuple[Array, Array]:
-    """The coefficients as (..., n, k) and the intercept as (..., 1, k), beside the source."""
-    X, wide = source.rows.X, source.backend.widest
-    coef, intercept = moved(fit.coef, X, wide), moved(fit.intercept, X, wide)
+def matrices(fit: Fit, data: Data) -> tuple[Array, Array]:
+    """The coefficients as (..., n, k) and the intercept as (..., 1, k), beside the data."""
+    coef, intercept = (
+        moved(x, data.example, data.backend.widest) for x in (fit.coef, fit.intercept)
+    )
     if fit.labels.several_targets:
         return coef, intercept[..., None, :]
     return coef[..., None], intercept[..., None, None]
@@ -186,16 +182,16 @@ def matrices(fit: Fit, source: Source) -> tuple[Array, Array]:
 
 @compiled
 def _affine(be: Backend, X: Array, coef: Array, intercept: Array, several: bool) -> Array:
-    X = X if be is SPARSE or compat.is_dask_array(X) else be.cast(X, coef.dtype)
+    X = X if be.sparse or compat.is_dask_array(X) else be.cast(X, coef.dtype)
     if several:
         return X @ coef + intercept[..., None, :]
-    if be is SPARSE:
+    if be.sparse:
         return (X @ coef.T + intercept).T
     return (X @ coef[..., None])[..., 0] + intercept[..., None]
 
 
 _STATIC = ("labels", "has_intercept", "graph_dropped")
-FIELDS = tuple(field.name for field in dataclasses.fields(Fit) if field.name not in _STATIC)
+_TRACED = tuple(field.name for field in dataclasses.fields(Fit) if field.name not in _STATIC)
 
 
 def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Array:
@@ -204,51 +200,11 @@ def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Array:
     return be.scalar(x[..., 0, :] if several else x[..., 0, 0])
 
 
-@compiled
-def outward(be: Backend, solution: Sequence[Array], dtype: Any, several: bool) -> dict[str, Array]:
-    """Coefficients, intercept, J and status in the caller's shapes and dtype; NaN on failure."""
-    xp, (coef, intercept, loss, status) = be.xp, solution
-    coef, intercept = be.cast(coef, dtype), be.cast(intercept, dtype)
-    finite = xp.all(
-        xp.isfinite(xp.concat([coef, intercept], axis=-2)), axis=(-2, -1), keepdims=True
-    )
-    status = xp.where(finite | (status >= Status.DIVERGED.value), status, Status.NOT_FINITE.value)
-    if not be.readable(status):
-        poison = xp.where(status >= Status.DIVERGED.value, xp.nan, xp.ones_like(intercept))
-        coef, intercept, loss = coef * poison, intercept * poison, loss * poison
-    return {
-        "coef": coef if several else coef[..., 0],
-        "intercept": per_target(be, intercept, dtype, several),
-        "loss": per_target(be, loss, dtype, several),
-        "status": status[..., 0, 0],
-    }
+def register(be: Backend) -> None:
+    """Let fits pass through the library's transformations."""
+    be.register(Fit, _TRACED, _STATIC)
 
 
-@compiled
-def with_ridge_status(be: Backend, status: Array, ridge: Array) -> Array:
-    """A traced ridge could not be checked beforehand."""
-    return be.xp.where((ridge >= 0) & (ridge < math.inf), status, Status.BAD_RIDGE.value)
-
-
-def worst(source: Source, status: Array) -> Status | None:
-    """The worst status, or None if it cannot be read. Bad input raises."""
-    be = source.backend
-    if not be.readable(status):
-        return None
-    found = Status(int(be.xp.max(status) if status.ndim else status))
-    if found > Status.DIVERGED:
-        refuse(source)
-    return found
-
-
-def record(source: Source, intercept: bool, /, **fields: Any) -> Fit:
-    """A fit. Its counts and status are Python values if it is a single one that can be read."""
-    be, status = source.backend, fields["status"]
-    be.register(Fit, FIELDS, _STATIC)
-    if be.readable(status) and not status.ndim:
-        for name, kind in (("status", Status), ("rank", int), ("epochs", int)):
-            if name in fields:
-                fields[name] = kind(int(fields[name]))
-    return Fit(
-        **fields, labels=source.labels, has_intercept=intercept, graph_dropped=source.graph_dropped
-    )
+def load(path: str | os.PathLike[str]) -> Fit:
+    """Read a fit that `Fit.save` wrote. Its arrays are NumPy's, and it predicts on any backend."""
+    return Fit(**storage.read(path).fields)

@@ -1,16 +1,15 @@
 """A result that has no derivative raises when asked for one, and does not give zero."""
 
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from xpfit._backends import Array
-from xpfit._data.rows import Source
+from xpfit._data.source import Data
 
 
-def without_derivative(source: Source, results: dict[str, Array], *more: Any) -> dict[str, Array]:
-    """Results whose derivatives by the source's arrays or by ``more`` raise, and are not zero."""
-    values, inputs = tuple(results.values()), (*source.rows[1:4], *more)
-    guarded = source.backend.with_derivative(values, no_derivative, (), inputs)
-    return dict(zip(results, guarded, strict=True))
+def without_derivative(data: Data, results: Sequence[Array], *more: Any) -> tuple[Array, ...]:
+    """The results, with derivatives by the data or by ``more`` that raise."""
+    return data.backend.with_derivative(tuple(results), no_derivative, (), (*data.inputs, *more))
 
 
 def no_derivative(*_: Any) -> NoReturn:

@@ -2,7 +2,8 @@
 
 from xpfit._backends import Array, Backend, compiled
 from xpfit._data.frame import assembled
-from xpfit._data.rows import Rows, Source, add
+from xpfit._data.rows import Rows, add
+from xpfit._data.source import Source
 
 
 def objective(

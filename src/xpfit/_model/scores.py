@@ -3,9 +3,10 @@
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
-from xpfit._data.rows import Rows, Source
+from xpfit._data.rows import Rows
+from xpfit._data.source import Source
+from xpfit._factor.centre import Centre, merge_centres
 from xpfit._factor.factor import Factor
-from xpfit._factor.moments import Centre, merge_centres
 from xpfit._floats.precision import eps, tiny
 from xpfit._floats.twofold import power_of_two
 from xpfit._model.objective import residuals

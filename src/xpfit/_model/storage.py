@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,30 +13,32 @@ from xpfit._data.array import to_host
 from xpfit._data.rows import Labels
 from xpfit._errors import Status
 from xpfit._files import replacing
-from xpfit._model.fit import FIELDS, Fit
 
 VERSION = 1
+_FIELDS = (
+    *("coef", "intercept", "loss", "status", "ridge"),
+    *("rank", "condition", "history", "epochs", "cv_error"),
+)
 
 
-def save(fit: Fit, path: str | os.PathLike[str], recipe: Any = None) -> None:
-    """``recipe`` says how the command line made the columns from a file's."""
+class Saved(NamedTuple):
+    fields: dict[str, Any]  # those of a Fit
+    recipe: Any = None  # how the command line made its columns from a file's
+
+
+def write(path: str | os.PathLike[str], saved: Saved) -> None:
     content = {
-        "fields": {name: _encoded(getattr(fit, name)) for name in FIELDS},
-        **fit.labels._asdict(),
-        "has_intercept": fit.has_intercept,
-        "recipe": recipe,
+        "fields": {name: _encoded(saved.fields[name]) for name in _FIELDS},
+        **saved.fields["labels"]._asdict(),
+        "has_intercept": saved.fields["has_intercept"],
+        "recipe": saved.recipe,
     }
     document = {"format": "xpfit", "version": VERSION, "sha256": _checksum(content), "fit": content}
     with replacing(path) as draft:
         draft.write_text(json.dumps(document) + "\n", encoding="ascii")
 
 
-def load(path: str | os.PathLike[str]) -> Fit:
-    """Read a fit that `Fit.save` wrote. Its arrays are NumPy's, and it predicts on any backend."""
-    return load_with_recipe(path)[0]
-
-
-def load_with_recipe(path: str | os.PathLike[str]) -> tuple[Fit, Any]:
+def read(path: str | os.PathLike[str]) -> Saved:
     with Path(path).open("rb") as file:
         opening = file.read(256)
         if b'"xpfit"' not in opening:
@@ -45,7 +47,7 @@ def load_with_recipe(path: str | os.PathLike[str]) -> tuple[Fit, Any]:
     try:
         document = json.loads(text)
         if (version := document["version"]) <= VERSION:
-            return _fit_of(document)
+            return _saved(document)
     except (ValueError, KeyError, TypeError) as error:
         raise ValueError(f"{path} is damaged: {error}") from None
     raise ValueError(
@@ -54,7 +56,7 @@ def load_with_recipe(path: str | os.PathLike[str]) -> tuple[Fit, Any]:
     )
 
 
-def _fit_of(document: dict[str, Any]) -> tuple[Fit, Any]:
+def _saved(document: dict[str, Any]) -> Saved:
     content = document["fit"]
     if (document["format"], document["version"]) != ("xpfit", 1):
         raise ValueError("its format is unknown")
@@ -65,7 +67,8 @@ def _fit_of(document: dict[str, Any]) -> tuple[Fit, Any]:
         fields["status"] = Status(int(fields["status"]))
     columns, targets = (content[key] and tuple(content[key]) for key in ("columns", "targets"))
     labels = Labels(columns, targets, content["several_targets"])
-    return Fit(**fields, labels=labels, has_intercept=content["has_intercept"]), content["recipe"]
+    fields |= {"labels": labels, "has_intercept": content["has_intercept"]}
+    return Saved(fields, content["recipe"])
 
 
 def _checksum(content: Any) -> str:

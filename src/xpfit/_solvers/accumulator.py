@@ -8,14 +8,14 @@ from xpfit._data import frame
 from xpfit._data.array import backend_for, check_together
 from xpfit._data.flaws import check_values
 from xpfit._data.prepare import check_memory, concrete, prepare, whole
-from xpfit._data.rows import Labels, Rows, Source
+from xpfit._data.rows import Labels, Rows
+from xpfit._data.source import Source
 from xpfit._errors import Status
 from xpfit._factor import factor as factors
+from xpfit._factor.centre import Centre
 from xpfit._factor.factor import Compressed, Factor
 from xpfit._factor.ladder import compress
-from xpfit._factor.moments import Centre
 from xpfit._model.fit import Fit
-from xpfit._solvers.inputs import Reduced
 from xpfit._solvers.normal_equation import normal_equation
 
 # Rounding error grows with the length of a chain of merges, so each factor takes this many and then
@@ -34,7 +34,7 @@ class _Kind(NamedTuple):
     labels: Labels
 
 
-class Accumulator(Reduced):
+class Accumulator:
     """Collects batches of rows in memory that does not grow with them.
 
     >>> acc = xpfit.Accumulator()
@@ -70,19 +70,17 @@ class Accumulator(Reduced):
         be, n = source.backend, source.shape[-1]
         if len(source.shape) > 2:
             raise ValueError(f"a batch must have shape (m, n), not {source.shape}")
-        kind = _Kind(
-            be.full((0,), 0.0), _name(be, source.dtype), n, source.rows.y.shape[-1], source.labels
-        )
+        kind = _Kind(be.full((0,), 0.0), _name(be, source.dtype), n, source.targets, source.labels)
         kind = self._agreed(kind)
         check_memory(source, square=True)
         with be.scope():
             if source.in_memory and source.shape[0] < _enough_rows(n):
                 self._wait(source, kind)
             else:
-                self._push(be, _compressed(source))
+                self._push(be, _factor_of(source))
         self._kind, self.rows = kind, self.rows + source.count()
         self._weighted |= weights is not None
-        self._had_graph |= any(map(be.has_graph, given.rows[1:4]))
+        self._had_graph |= any(map(be.has_graph, given.inputs))
         return self
 
     def merge(self, other: "Accumulator") -> Self:
@@ -141,7 +139,7 @@ class Accumulator(Reduced):
         self._kind = _Kind(example, dtype, n, k, labels)
         self._levels, self.rows = [(1, factor)], rows
 
-    def _source(self) -> Source:
+    def _compressed(self) -> Compressed:
         if self._kind is None:
             raise ValueError("the Accumulator is empty; give it rows with update()")
         be, factor = backend_for(self._kind.example), self._total()
@@ -149,10 +147,10 @@ class Accumulator(Reduced):
             raise ValueError("weights are all zero; at least one row must count")
         dtype = be.single if self._kind.dtype == "float32" else be.widest
         return Compressed(
-            Rows(be, factor.R, factor.qy),
+            be,
+            factor,
             dtype,
             self._kind.labels,
-            factor,
             None if self._weighted else self.rows,
             self._had_graph,
         )
@@ -210,7 +208,7 @@ def continuing(source: Source, factor: Factor) -> Accumulator:
     """An accumulator that starts from the factor which a fit of ``source`` left behind."""
     rows = Accumulator()
     rows._begin(factor, _name(source.backend, source.dtype), source.labels, source.count())
-    rows._had_graph = any(map(source.backend.has_graph, source.rows[1:4]))
+    rows._had_graph = any(map(source.backend.has_graph, source.inputs))
     return rows
 
 
@@ -225,12 +223,12 @@ def _enough_rows(columns: int) -> int:
 def _of_batches(batches: list[tuple[Array, Array, Array]]) -> Factor:
     be = backend_for(batches[0][0])
     X, y, weights = (be.xp.concat(parts) for parts in zip(*batches, strict=True))
-    return _compressed(Source(Rows(be, X, y, weights), X.dtype, Labels()))
+    return _factor_of(Source(Rows(be, X, y, weights), X.dtype, Labels()))
 
 
-def _compressed(source: Source) -> Factor:
+def _factor_of(source: Source) -> Factor:
     factor, status = compress(source)
     if source.backend.any(status != Status.OK.value):
         check_values(source)  # or else the weights are all zero, which a batch's may be
-        return factors.empty(source.backend, source.shape[-1], source.rows.y.shape[-1])
+        return factors.empty(source.backend, source.shape[-1], source.targets)
     return factors.square(source.backend, factor)

@@ -3,21 +3,22 @@
 import numpy as np
 
 from xpfit._backends import Array
-from xpfit._data.rows import Source
+from xpfit._data.source import Data
 from xpfit._errors import listed
+from xpfit._solvers.solution import Solution
 
 
-def flagged_columns(source: Source, flags: Array) -> tuple[Array, list[str | int]]:
+def flagged_columns(data: Data, flags: Array) -> tuple[Array, list[str | int]]:
     """The problems of a stack that have a flag, and the flagged columns of the first of them."""
-    n = source.shape[-1]
-    flags, names = source.backend.to_numpy(flags).reshape(-1, n), source.labels.columns or range(n)
+    n = data.shape[-1]
+    flags, names = data.backend.to_numpy(flags).reshape(-1, n), data.labels.columns or range(n)
     problems = np.flatnonzero(flags.any(axis=1))
     return problems, [names[j] for j in np.flatnonzero(flags[problems[0]])]
 
 
-def dependence(source: Source, dependent: Array, intercept: bool) -> str:
-    problems, columns = flagged_columns(source, dependent)
-    if source.wide:
+def dependence(data: Data, dependent: Array, intercept: bool) -> str:
+    problems, columns = flagged_columns(data, dependent)
+    if data.wide:
         cause = "there are fewer rows than columns"
     elif len(columns) == 1:
         cause = f"column {listed(columns)} is {'constant' if intercept else 'zero'}"
@@ -27,3 +28,12 @@ def dependence(source: Source, dependent: Array, intercept: bool) -> str:
         count = np.prod(dependent.shape[:-2])
         cause += f" in problem {problems[0]} ({len(problems)} of {count} are deficient)"
     return cause
+
+
+def rank_deficiency(data: Data, solution: Solution, intercept: bool) -> str:
+    """The warning of a solver that knows the rank."""
+    assert solution.rank is not None
+    assert solution.dependent is not None
+    n, ranks = data.shape[-1], data.backend.to_numpy(solution.rank).reshape(-1)
+    cause = dependence(data, solution.dependent & (solution.rank < n), intercept)
+    return f"X has rank {ranks[ranks < n][0]:.0f} of {n}: {cause}. The fit is the one of least norm"

@@ -8,10 +8,10 @@ import numpy as np
 
 from xpfit._backends import Array
 from xpfit._data.flaws import check_finite, refuse
-from xpfit._data.prepare import detached, number, prepare
-from xpfit._data.rows import Source
-from xpfit._factor import ladder
-from xpfit._factor.system import probes
+from xpfit._data.prepare import number, prepare
+from xpfit._data.source import Source
+from xpfit._factor.units import safe_moments
+from xpfit._floats.norms import probes
 from xpfit._floats.precision import eps
 from xpfit._model.fit import per_target
 from xpfit._model.objective import objective
@@ -86,7 +86,7 @@ def check_gradient(
     and ``ridge`` if they are not given here. The comparison is made away
     from the optimum, where a wrong gradient would be zero too.
     """
-    source = detached(prepare(X, y, weights))
+    source = prepare(X, y, weights).detached()
     be, xp = source.backend, source.backend.xp
     penalty = be.detach(number(ridge, "ridge", source))
     with be.scope():
@@ -140,11 +140,11 @@ def _parts(theta: Array) -> tuple[Array, Array]:
 def _scales(source: Source) -> Array:
     """The size at which the intercept, and each coefficient, moves predictions as far as y."""
     be, xp, n = source.backend, source.backend.xp, source.shape[-1]
-    safe, status, found = ladder.in_safe_units(source, 0.0, False)
-    if be.any(status != 0):
+    found, seen = safe_moments(source, 0.0, False)
+    if be.any(seen.status != 0):
         refuse(source)
     sizes = xp.sqrt(found.squares / found.centre.weight)
-    if units := safe.rows.units:
+    if units := seen.units:
         sizes = sizes / xp.concat([units.X, units.y], axis=-1)
     sizes = xp.where(sizes > 0, sizes, 1.0)
     return sizes[..., n:] / xp.concat([xp.ones_like(sizes[..., :1]), sizes[..., :n]], axis=-1).mT

@@ -1,23 +1,31 @@
-"""The iterative solver: pose the problem, run blocks of epochs, and report how it ended."""
+"""The iterative solver. It writes J as (‖A d + r₀‖² + rest) / 2 for a change d from the start, and
+each epoch moves d against the gradient:
+
+    d ← d - rate Aᵀ(A d + r₀).
+
+Without a given rate, the step and a momentum come from J's curvature: conjugate gradients.
+The files of `descent/` are its steps: `pose` A, `update` d for some `epochs`, judge the `outcome`.
+"""
 
 import operator
 import sys
 from typing import Any
 
-from xpfit._backends import Array, Backend, compiled
-from xpfit._data.prepare import check_memory, detached, number
-from xpfit._data.rows import Source
+from xpfit._backends import Array, Backend
+from xpfit._data.prepare import check_memory, number
+from xpfit._data.source import Data
 from xpfit._errors import ConvergenceWarning, DivergenceError, RankWarning, Status, listed, warn
-from xpfit._floats.precision import targets
-from xpfit._model.fit import Fit, in_order_of, outward, record, with_ridge_status, worst
+from xpfit._floats.precision import aims
+from xpfit._model.fit import Fit, in_order_of
 from xpfit._model.guards import without_derivative
 from xpfit._solvers.dependence import dependence, flagged_columns
-from xpfit._solvers.descent import epochs as update
-from xpfit._solvers.descent.epochs import State
-from xpfit._solvers.descent.flatness import explored
-from xpfit._solvers.descent.outcome import Outcome, conclude, loss_and_status
-from xpfit._solvers.descent.problem import OnFactor, Plan, Problem, pose, steepest_curvature
-from xpfit._solvers.inputs import parameters, source_of
+from xpfit._solvers.descent.curvature import explored, largest_stable_rate
+from xpfit._solvers.descent.epochs import Run, begin, run
+from xpfit._solvers.descent.outcome import conclude
+from xpfit._solvers.descent.pose import pose
+from xpfit._solvers.descent.problem import OnRows, Plan, Problem, Start
+from xpfit._solvers.inputs import data_of, parameters
+from xpfit._solvers.solution import finish, with_ridge_status, worst
 
 _BLOCK = 512  # epochs between two looks from Python
 
@@ -69,73 +77,60 @@ def gradient_descent(
     DivergenceError
         If the learning rate is too large. It names the largest stable rate.
     """
-    source, epochs = source_of(X, y, weights, device), _count(epochs)
-    be, ridge = source.backend, number(ridge, "ridge", source)
+    data, epochs = data_of(X, y, weights, device), _count(epochs)
+    be, ridge = data.backend, number(ridge, "ridge", data)
     if learning_rate is not None:
-        learning_rate = number(learning_rate, "learning_rate", source, positive=True)
-    tol = targets(be, source.dtype).tol if tol is None else number(tol, "tol", source)
-    start = _start(source, start, epochs, intercept)
-    plan = Plan(
-        intercept=bool(intercept),
-        standardize=bool(standardize),
-        rate=be.detach(learning_rate),
-        tol=None if isinstance(tol, float) and tol == 0 else be.detach(tol),
-        start=start and (be.detach(start[0]), be.detach(start[1])),
-        dtype=source.dtype,
-        several_targets=source.labels.several_targets,
-    )
-    if not source.in_memory:
-        check_memory(source)
+        learning_rate = number(learning_rate, "learning_rate", data, positive=True)
+    tol = aims(be, data.dtype).tol if tol is None else number(tol, "tol", data)
+    start = _start(data, start, epochs, intercept)
+    plan = _plan(data, intercept, standardize, learning_rate, tol, start)
+    if not data.in_memory:
+        check_memory(data)
+
     with be.scope():
-        problem = pose(detached(source), be.detach(ridge), epochs, plan)
+        problem = pose(data.detached(), be.detach(ridge), epochs, plan)
         if not be.readable(be.detach(ridge)):
             problem = problem._replace(status=with_ridge_status(be, problem.status, ridge))
-        # The searches for flat directions must go further than descent itself does.
-        problem, unfinished = explored(be, problem, plan, 2.0 * epochs)
+        searches = 2.0 * epochs  # those for flat directions must go further than descent itself
+        problem, unfinished = explored(be, problem, plan, searches)
         state, history = _descend(be, problem, plan, epochs, progress)
-        outcome = conclude(be, problem, plan, state, unfinished, 2.0 * epochs)
-        fields = _fields(be, problem, plan, state, outcome) | {"history": history}
-        status = worst(source, fields["status"])
-        if status == Status.DIVERGED:
-            raise _divergence(be, problem, plan, history)
-    if status == Status.NOT_CONVERGED:
-        warn(_shortfall(be, plan, outcome, epochs), ConvergenceWarning)
-    if status is not None and (cause := _deficiency(source, problem, plan)):
+        solution, blurred = conclude(be, problem, plan, state, unfinished, searches)
+
+        settings = (ridge, learning_rate, *(start or ()))
+        (guarded,) = without_derivative(data, [history], *settings)
+        solution = solution.without_derivative(data, *settings)
+        fit = finish(data, solution, ridge, plan.intercept, history=guarded)
+        ending = worst(be, fit.status)
+        if ending == Status.DIVERGED:
+            raise _divergence(be, problem, learning_rate, history)
+    if ending == Status.NOT_CONVERGED:
+        warn(_shortfall(be, plan, blurred, epochs), ConvergenceWarning)
+    if ending is not None and (cause := _deficiency(data, problem, plan)):
         warn(cause, RankWarning)
-    results = {name: fields[name] for name in ("coef", "intercept", "loss", "history")}
-    fields |= without_derivative(source, results, ridge, learning_rate, *(start or ()))
-    return record(source, plan.intercept, ridge=ridge, **fields)
+    return fit
 
 
-def _descend(
-    be: Backend, problem: Problem, plan: Plan, epochs: int, progress: bool
-) -> tuple[State, Array]:
-    """The last state, and the history."""
-    state = update.begin(be, problem, plan)
+def _descend(be: Backend, problem: Problem, plan: Plan, epochs: int, progress: bool) -> Run:
+    """In blocks of epochs, so that one compilation serves any number, and Ctrl-C is heard."""
+    state = begin(be, problem, plan)
     if not (be.readable(state.loss) and be.readable(plan.rate)):
-        return update.run(be, problem, plan, state, float(epochs), epochs)
-    block = 8 if progress and not isinstance(problem.operator, OnFactor) else _BLOCK
+        return run(be, problem, plan, state, float(epochs), epochs)
+    block = 8 if progress and isinstance(problem.A, OnRows) else _BLOCK
     made, pieces = 0, list[Array]()
     while not pieces or (made < epochs and be.any(state.running)):
-        state, piece = update.run(be, problem, plan, state, float(min(block, epochs - made)), block)
+        state, piece = run(be, problem, plan, state, float(min(block, epochs - made)), block)
         pieces.append(piece)
         made = int(be.to_numpy(state.epochs).max())
         if progress:
-            loss = (be.to_numpy(state.loss) / be.to_numpy(problem.frame.unit) ** 2).mean()
+            loss = (be.to_numpy(state.loss) / be.to_numpy(problem.coordinates.unit) ** 2).mean()
             line = f"epoch {made:,} of at most {epochs:,}: J = {loss:<12.6g}"
             print("\r" + line, end="", file=sys.stderr, flush=True)
     if progress:
         print(file=sys.stderr)
-    return state, be.joined(pieces, made, state.loss.ndim - 2)
+    return Run(state, be.joined(pieces, made, state.loss.ndim - 2))
 
 
-@compiled
-def _fields(
-    be: Backend, problem: Problem, plan: Plan, state: State, outcome: Outcome
-) -> dict[str, Array]:
-    solution = (*outcome[:2], *loss_and_status(be, problem, plan, state, outcome))
-    fields = outward(be, solution, plan.dtype, plan.several_targets)
-    return fields | {"epochs": state.epochs[..., 0, 0]}
+# The caller's settings
 
 
 def _count(epochs: Any) -> int:
@@ -148,45 +143,66 @@ def _count(epochs: Any) -> int:
     return count
 
 
-def _start(source: Source, start: Any, epochs: int, intercept: bool) -> tuple[Array, Array] | None:
-    be, n, k = source.backend, source.shape[-1], source.rows.y.shape[-1]
+def _start(data: Data, start: Any, epochs: int, intercept: bool) -> Start | None:
+    be, (*stack, _, n), k = data.backend, data.shape, data.targets
     if start is None:  # with no update to show a bad value in X, an explicit start does
-        zeros = (be.full((*source.shape[:-2], rows, k), 0.0) for rows in (n, 1))
-        return None if epochs else (next(zeros), next(zeros))
+        return None if epochs else Start(be.full((*stack, n, k), 0.0), be.full((*stack, 1, k), 0.0))
     if isinstance(start, Fit):
-        start = in_order_of(start, source.labels)
+        start = in_order_of(start, data.labels)
     pair = isinstance(start, tuple) and len(start) == 2 and not isinstance(start[0], int | float)
     coef, level = start if pair else (start, 0.0)
-    coef, level = parameters(source, coef, level, "start's ")
-    return coef, level * float(intercept)
+    coef, level = parameters(data, coef, level, "start's ")
+    return Start(coef, level * float(intercept))
 
 
-def _divergence(be: Backend, problem: Problem, plan: Plan, history: Array) -> DivergenceError:
-    limit = 2 / steepest_curvature(be, problem)
+def _plan(
+    data: Data, intercept: bool, standardize: bool, rate: Any, tol: Any, start: Start | None
+) -> Plan:
+    be = data.backend
+    return Plan(
+        intercept=bool(intercept),
+        standardize=bool(standardize),
+        rate=be.detach(rate),
+        tol=None if isinstance(tol, float) and tol == 0 else be.detach(tol),
+        start=start and Start(*map(be.detach, start)),
+        dtype=data.dtype,
+        several_targets=data.labels.several_targets,
+    )
+
+
+# What to tell the caller
+
+
+def _divergence(be: Backend, problem: Problem, rate: Any, history: Array) -> DivergenceError:
+    limit = largest_stable_rate(be, problem)
     message = (
-        f"gradient descent diverges at learning_rate={float(plan.rate):g}: the largest stable rate "
-        f"is {limit:.5g}. Lower it, or leave it to the solver"
+        f"gradient descent diverges at learning_rate={float(be.detach(rate)):g}: the largest "
+        f"stable rate is {limit:.5g}. Lower it, or leave it to the solver"
     )
     return DivergenceError(message, limit, history)
 
 
-def _shortfall(be: Backend, plan: Plan, outcome: Outcome, epochs: int) -> str:
-    if be.any(outcome.blurred):
-        cause = "the columns are too ill-conditioned" + ", or start too far off," * bool(plan.start)
-        return f"{cause} for gradient descent; use normal_equation"
+def _shortfall(be: Backend, plan: Plan, blurred: Array, epochs: int) -> str:
+    if be.any(blurred):
+        or_start = ", or start too far off," if plan.start else ""
+        return (
+            f"the columns are too ill-conditioned{or_start} for gradient descent; "
+            "use normal_equation"
+        )
+    assert plan.tol is not None
     return (
         f"gradient descent did not come within tol={float(plan.tol):g} of the optimum in "
         f"{epochs:,} epochs; allow more, or leave learning_rate and standardize at their defaults"
     )
 
 
-def _deficiency(source: Source, problem: Problem, plan: Plan) -> str | None:
-    be = source.backend
-    if be.any(problem.frame.faint):
-        columns = listed(flagged_columns(source, problem.frame.faint)[1])
-        cause = f"vary no more than their rounding in {source.dtype}"
-        return f"columns that {cause} get no weight: {columns}"
+def _deficiency(data: Data, problem: Problem, plan: Plan) -> str | None:
+    be = data.backend
+    if be.any(problem.coordinates.faint):
+        _, columns = flagged_columns(data, problem.coordinates.faint)
+        cause = f"vary no more than their rounding in {data.dtype}"
+        return f"columns that {cause} get no weight: {listed(columns)}"
     if plan.tol is None or not be.any(problem.dependent):
         return None
-    cause = dependence(source, problem.dependent, plan.intercept)
+    cause = dependence(data, problem.dependent, plan.intercept)
     return f"X is rank deficient: {cause}. The optimum is the fit of least norm"

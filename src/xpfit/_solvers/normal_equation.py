@@ -1,27 +1,31 @@
-"""The direct solver."""
+"""The direct solver. For centred rows, the gradient of J is zero where
+
+    (XᵀX + ridge I) θ = Xᵀy,    and the intercept is ȳ - x̄ θ.
+
+`_primal` solves that. Where X has fewer rows than columns, `_dual` solves the smaller equation
+
+    (XXᵀ + ridge I) a = y,      and θ = Xᵀa.
+"""
 
 import math
 from dataclasses import replace
 from typing import Any
 
-from xpfit._backends import Array, Backend, compiled
-from xpfit._data.prepare import (
-    check_memory,
-    check_room,
-    detached,
-    gathered_if_wide,
-    memory_needed,
-    number,
-)
-from xpfit._data.rows import Rows, Source
+from xpfit._backends import Number
+from xpfit._data.prepare import check_memory, check_room, gathered_if_wide, memory_needed, number
+from xpfit._data.source import Data, Source
 from xpfit._errors import RankWarning, Status, warn
 from xpfit._factor.factor import Factor
-from xpfit._model.fit import Fit, outward, record, with_ridge_status, worst
-from xpfit._solvers.answer import Answer, by_columns
-from xpfit._solvers.dependence import dependence
+from xpfit._factor.ladder import factorize
+from xpfit._floats.precision import aims
+from xpfit._model.fit import Fit
+from xpfit._solvers import dual
+from xpfit._solvers.dependence import rank_deficiency
 from xpfit._solvers.derivative import differentiable
-from xpfit._solvers.dual import by_rows
-from xpfit._solvers.inputs import source_of
+from xpfit._solvers.goal import Goal
+from xpfit._solvers.inputs import data_of
+from xpfit._solvers.refine import refine
+from xpfit._solvers.solution import Solution, finish, joined, worst
 
 
 def normal_equation(
@@ -57,71 +61,65 @@ def normal_equation(
     device : PyTorch or JAX device, optional
         Send NumPy rows there a part at a time, and leave the result there.
     """
-    return fit_and_factor(source_of(X, y, weights, device), ridge, bool(intercept))[0]
+    fit, _ = fit_and_factor(data_of(X, y, weights, device), ridge, bool(intercept))
+    return fit
 
 
 def fit_and_factor(
-    source: Source, ridge: Any, intercept: bool, reusable: bool = False
+    data: Data, ridge: Any, intercept: bool, reusable: bool = False
 ) -> tuple[Fit, Factor | None]:
-    """The fit, and for a single tall problem the factor that it came from, ridge included."""
-    be, ridge = source.backend, number(ridge, "ridge", source)
+    """The fit and, if it is to be ``reusable``, a factor with its ridge that more rows can join."""
+    be, ridge = data.backend, number(ridge, "ridge", data)
     with be.scope():
-        answer = solve(detached(source), be.detach(ridge), intercept, reusable)
-        if be.autodiff_name:
-            answer = differentiable(source, answer, ridge, intercept)
-        return as_fit(source, answer, ridge, intercept), answer.factor
+        solution = solve(data.detached(), be.detach(ridge), intercept, reusable)
+        solution = differentiable(data, solution, ridge, intercept)
+        return as_fit(data, solution, ridge, intercept), solution.factor
 
 
-def solve(source: Source, ridge: Any, intercept: bool, reusable: bool = False) -> Answer:
-    if len(source.shape) > 2 and (size := source.stack_size()) < source.shape[0]:
-        return _in_pieces(source, size, ridge, intercept)
-    source = gathered_if_wide(source)
-    check_memory(source)
-    if source.wide:
-        return by_rows(source, ridge, intercept)
-    return by_columns(source, ridge, intercept, reusable)
+def solve(data: Data, ridge: Number, intercept: bool, reusable: bool = False) -> Solution:
+    if isinstance(data, Source):
+        if len(data.shape) > 2 and data.stack_size() < data.shape[0]:
+            return _a_few_at_a_time(data, ridge, intercept)
+        data = gathered_if_wide(data)
+    check_memory(data)
+    if isinstance(data, Source) and data.wide:
+        return _dual(data, ridge, intercept)
+    return _primal(data, ridge, intercept, reusable)
 
 
-def _in_pieces(source: Source, size: int, ridge: Any, intercept: bool) -> Answer:
-    """A few problems at a time stay in cache, and a hard one slows only its neighbours."""
-    be, (count, *_, m, n) = source.backend, source.shape
-    # Each problem leaves its root, in a piece and then in the whole, unless it is wide.
-    left = 2 * 8 * math.prod(source.shape[:-2]) * n * (n if m >= n else 1)
-    check_room(source, left + memory_needed(source) // count * size, "solving these problems")
-
-    def solve_some(start: int) -> Answer:
-        some = slice(start, min(start + size, count))
-        X, y, weights = (None if x is None else x[some, ...] for x in source.rows[1:4])
-        piece = replace(source, rows=Rows(be, X, y, weights))
-        return solve(piece, ridge, intercept)._replace(factor=None)
-
-    answers = be.each(solve_some, range(0, count, size), min(m, n))
-    return Answer(*(None if x[0] is None else be.xp.concat(x) for x in zip(*answers, strict=True)))
+def _primal(data: Data, ridge: Number, intercept: bool, reusable: bool = False) -> Solution:
+    """Factor XᵀX + ridge I = RᵀR, solve by R, and correct θ against the rows if it needs that."""
+    goal = Goal(aims(data.backend, data.dtype), each=data.small, reusable=reusable)
+    with data.own_threads(most_columns=512):  # beyond that, the n³ steps need BLAS's threads
+        system = factorize(data, ridge, intercept, goal.factor_accuracy)
+        return refine(data, system, ridge, intercept, goal)
 
 
-def as_fit(source: Source, answer: Answer, ridge: Any, intercept: bool) -> Fit:
-    """Raise or warn as the answer's status asks, and give it the caller's shapes."""
-    be, several = source.backend, source.labels.several_targets
-    if not be.readable(be.detach(ridge)):
-        answer = answer._replace(status=with_ridge_status(be, answer.status, ridge))
-    fields = _fields(be, answer, source.dtype, several)
-    if worst(source, fields["status"]) == Status.RANK_DEFICIENT:
-        warn(_deficiency(source, answer, intercept), RankWarning)
-    return record(source, intercept, ridge=ridge, **fields)
+def _dual(source: Source, ridge: Number, intercept: bool) -> Solution:
+    """Rows that are nearly dependent, or out of range, go the primal way, which copies X."""
+    be = source.backend
+    solution, unsettled = dual.solve(source, ridge, intercept)
+    solution = be.branch(unsettled, lambda _: _primal(source, ridge, intercept).bare(), solution)
+    return dual.with_full_rank_under_a_ridge(be, solution, ridge)
 
 
-@compiled
-def _fields(be: Backend, answer: Answer, dtype: Any, several: bool) -> dict[str, Array]:
-    xp = be.xp
-    deficient = (answer.rank < answer.coef.shape[-2]) & (answer.status == Status.OK.value)
-    status = xp.where(deficient, Status.RANK_DEFICIENT.value, answer.status)
-    return outward(be, (*answer[:3], status), dtype, several) | {
-        "rank": be.cast(answer.rank, xp.int32)[..., 0, 0],
-        "condition": be.scalar(be.cast(answer.condition, dtype)[..., 0, 0]),
-    }
+def _a_few_at_a_time(stack: Source, ridge: Number, intercept: bool) -> Solution:
+    """A few problems stay in cache, and a hard one slows only its neighbours."""
+    be, size, (count, *_, m, n) = stack.backend, stack.stack_size(), stack.shape
+    # Each problem leaves its inverse, in a piece and then in the whole, unless it is wide.
+    left = 2 * 8 * math.prod(stack.shape[:-2]) * n * (n if m >= n else 1)
+    check_room(stack, left + memory_needed(stack) // count * size, "solving these problems")
+
+    def solve_some(start: int) -> Solution:
+        rows = stack.rows.each(lambda x: x[start : min(start + size, count), ...])
+        return solve(replace(stack, rows=rows), ridge, intercept)
+
+    return joined(be.xp.concat, be.each(solve_some, range(0, count, size), min(m, n)))
 
 
-def _deficiency(source: Source, answer: Answer, intercept: bool) -> str:
-    n, ranks = source.shape[-1], source.backend.to_numpy(answer.rank).reshape(-1)
-    cause = dependence(source, answer.dependent & (answer.rank < n), intercept)
-    return f"X has rank {ranks[ranks < n][0]:.0f} of {n}: {cause}. The fit is the one of least norm"
+def as_fit(data: Data, solution: Solution, ridge: Any, intercept: bool) -> Fit:
+    """`finish`, with this solver's warning."""
+    fit = finish(data, solution, ridge, intercept)
+    if worst(data.backend, fit.status) == Status.RANK_DEFICIENT:
+        warn(rank_deficiency(data, solution, intercept), RankWarning)
+    return fit

@@ -1,0 +1,103 @@
+"""Systems from Gram matrices: RᵀR = XᵀX + ridge, and Rᵀ qy = Xᵀy."""
+
+from typing import Any
+
+from xpfit._backends import Array, Backend, Number, compiled
+from xpfit._factor.centre import Centre
+from xpfit._factor.factor import Factor
+from xpfit._factor.moments import Gram
+from xpfit._factor.system import System, assessed
+from xpfit._floats.norms import spectral_norm
+from xpfit._floats.precision import ROUNDING, eps, tiny
+
+
+@compiled
+def of_gram(be: Backend, gram: Gram, penalty: Number, dtype: Any, stored: Any) -> System:
+    """From products made in ``dtype`` of values rounded to ``stored``.
+
+    The error is about eps times the square of the condition.
+    """
+    found, n = gram.moments, gram.xx.shape[-1]
+    dead = found.gross[..., :n] + penalty == 0  # exactly constant, so set aside at no cost
+    xx = gram.xx + be.diagonal(be.cast(dead) + penalty)
+    factor, inverse = _cholesky(be, Gram(found, xx, gram.xy), dead)
+    system = assessed(be, factor, inverse, found.squares[..., :n], penalty, dead, stored)
+    # Centring a column cancels as much of its sum of squares as the shift left in it.
+    growth = be.xp.max(found.gross / (found.squares + tiny(be)), axis=-1, keepdims=True)
+    rounding = ROUNDING * eps(be, dtype) * growth
+    return system._replace(
+        error=system.error + rounding * system.condition**2,
+        # qy comes by a product with the inverse, whose terms cancel as far as it stretches.
+        cancellation=rounding / 4 * (1 + system.stretch / 8),
+    )
+
+
+@compiled
+def of_whitened_gram(
+    be: Backend, gram: Gram, first: System, penalty: Number, stored: Any
+) -> System:
+    """CholeskyQR2: R = R₂ R₁, where R₂ is the factor of X R₁⁻¹ and R₁ that of ``first``.
+
+    The error is about eps times the condition, as a QR's is.
+    """
+    xp, dead = be.xp, first.dependent
+    second, second_inverse = _cholesky(be, _with_ridge(be, gram, first, penalty), dead)
+    factor = Factor(
+        centre=_unwhitened(be, second.centre, first.factor),
+        R=second.R @ first.factor.R,
+        qy=second.R @ first.factor.qy + second.qy,
+        rest=second.rest,
+    )
+    squares = xp.where(first.squares == 0, 0.0, xp.abs(be.squares(factor.R) - penalty))
+    system = assessed(be, factor, first.inverse @ second_inverse, squares, penalty, dead, stored)
+
+    rounding, grading = ROUNDING * eps(be), _grading(be, system)
+    # If the first factor was so poor that the second is ill-conditioned, that counts squared.
+    second_stretch = spectral_norm(be, first.factor.R @ system.inverse)
+    second_condition = spectral_norm(be, second.R) * second_stretch
+    error = rounding * (system.condition * grading + second_condition**2)
+    # A poor first factor leaves much of y unexplained, so the rest is again a difference.
+    shares = be.squares(second.qy) / (system.y_norm**2 + tiny(be))
+    unexplained = xp.max(shares, axis=-1, keepdims=True)
+    cancellation = xp.where(unexplained > rounding, rounding * unexplained, 0.0)
+    cancellation = cancellation + xp.where(grading > 8, (rounding * grading) ** 2, 0.0)
+    return system._replace(error=system.error + error, cancellation=cancellation)
+
+
+def _cholesky(be: Backend, gram: Gram, dead: Array) -> tuple[Factor, Array]:
+    """The factor and its inverse, without the dead columns, which have ones on the diagonal."""
+    xp, n, alive = be.xp, gram.xx.shape[-1], be.cast(~dead)
+    R = be.cholesky(gram.xx)
+    inverse = be.invert_upper(R) * alive
+    qy = inverse.mT @ gram.xy
+    left = gram.moments.squares[..., n:] - be.squares(qy)
+    rest = xp.sqrt(xp.where(left < 0, 0.0, left))
+    return Factor(gram.moments.centre, R * alive, qy, rest), inverse
+
+
+def _with_ridge(be: Backend, gram: Gram, first: System, penalty: Number) -> Gram:
+    """A ridge is n more rows, √ridge I with targets of zero. They are whitened like the others."""
+    xp = be.xp
+    X = xp.sqrt(xp.zeros_like(first.norms) + penalty).mT * first.inverse
+    y = -X @ first.factor.qy
+    squares = gram.moments.squares + xp.concat([be.squares(X), be.squares(y)], axis=-1)
+    xx = gram.xx + X.mT @ X + be.diagonal(be.cast(first.dependent))
+    return Gram(gram.moments._replace(squares=squares), xx, gram.xy + X.mT @ y)
+
+
+def _unwhitened(be: Backend, centre: Centre, first: Factor) -> Centre:
+    xp, n = be.xp, first.R.shape[-1]
+    of_x, of_y = centre.offset[..., :n], centre.offset[..., n:]
+    offset = xp.concat([of_x @ first.R, of_y + of_x @ first.qy], axis=-1)
+    # In a stack, some problems may have had no first factor.
+    return centre._replace(offset=xp.where(xp.isfinite(offset), offset, 0.0))
+
+
+def _grading(be: Backend, system: System) -> Array:
+    """What whitening by a product, not a solve, multiplies the error by.
+
+    It is near 1 where the rows of R fall off with its pivots.
+    """
+    rows = be.squares((system.factor.R / (system.norms + tiny(be))).mT)
+    columns = be.squares(system.inverse * system.norms.mT)
+    return be.xp.sqrt(be.xp.mean(rows * columns, axis=-1, keepdims=True))

@@ -1,0 +1,84 @@
+"""The factor by reflections, block by block. Slow, but sound whatever the columns."""
+
+from typing import NamedTuple
+
+from xpfit._backends import Array, Backend, compiled
+from xpfit._data.rows import Rows
+from xpfit._data.source import Source
+from xpfit._factor.centre import Centre, about
+from xpfit._factor.factor import Factor, of_triangle, padded
+from xpfit._floats.norms import column_norms
+from xpfit._floats.precision import eps, factoring_noise
+
+
+class _Reflected(NamedTuple):
+    triangle: Array  # the R of [1 X y], whose first column is there only for an intercept
+    weight: Array
+
+
+class _Turn(NamedTuple):
+    """A change of the columns of X, and its inverse."""
+
+    forth: Array
+    back: Array
+
+
+def householder(source: Source, intercept: bool, mean: Array) -> Factor:
+    """One pass about ``mean``, and another if that leaves the rank unclear."""
+    be, (*_, m, n), columns = source.backend, source.shape, mean.shape[-1]
+    size = max(be.block_rows((m, columns)) if be.on_gpu else 2048, 8 * columns)
+
+    def one_pass(turn: _Turn | None) -> Factor:
+        reflected = source.fold(_of_block, _merge, intercept, mean, turn, size=size)
+        return _as_factor(be, reflected, intercept, mean, turn, n)
+
+    factor = one_pass(None)
+    # Where values repeat, as in indicators, the sums can err by hundreds of eps, which would pass
+    # for independence. Along the singular vectors each column errs in proportion to its own size.
+    turn, unclear = _singular_vectors(be, factor)
+    return be.branch(unclear, lambda _: one_pass(turn), factor)
+
+
+def merge_triangles(be: Backend, a: Array, b: Array) -> Array:
+    """The R of two runs of rows together is that of their own R, one above the other."""
+    return be.qr_upper(be.xp.concat([a, b], axis=-2))
+
+
+def _of_block(block: Rows, intercept: bool, mean: Array, turn: _Turn | None) -> _Reflected:
+    be, (X, y, ones) = block.backend, about(block, mean)
+    X = X if turn is None else X @ turn.forth
+    columns = be.xp.concat([ones, X, y] if intercept else [X, y], axis=-1)
+    return _Reflected(be.qr_upper(columns), be.squares(ones))
+
+
+def _merge(be: Backend, a: _Reflected, b: _Reflected) -> _Reflected:
+    return _Reflected(merge_triangles(be, a.triangle, b.triangle), a.weight + b.weight)
+
+
+@compiled
+def _as_factor(
+    be: Backend, reflected: _Reflected, intercept: bool, mean: Array, turn: _Turn | None, n: int
+) -> Factor:
+    xp, triangle = be.xp, reflected.triangle[..., int(intercept) :]
+    if turn is not None:
+        triangle = xp.concat([triangle[..., :n] @ turn.back, triangle[..., n:]], axis=-1)
+    offset = xp.zeros_like(mean)
+    if intercept:  # the column of ones came first, so its row holds what is left of the means
+        pivot = reflected.triangle[..., :1, :1]
+        offset = triangle[..., :1, :] / xp.where(pivot == 0, 1.0, pivot)
+        triangle = padded(be, triangle, 2)[..., 1:, :]
+    return of_triangle(be, Centre(reflected.weight, mean, offset), triangle, n)
+
+
+@compiled
+def _singular_vectors(be: Backend, factor: Factor) -> tuple[_Turn, Array]:
+    """The turn to those of the scaled columns, and whether each value is near the rounding."""
+    xp, centre, R = be.xp, factor.centre, factor.R
+    # The columns are turned before they are centred, so what the shift has left of a mean counts.
+    off_centre = xp.sqrt(centre.weight) * centre.offset[..., : R.shape[-1]]
+    sizes = xp.hypot(column_norms(be, R), off_centre)
+    divisors = xp.where(sizes > 0, sizes, 1.0)
+    _, values, vectors = be.svd(R / divisors)
+    unclear = (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))
+    back = vectors * sizes  # so that a column of zeros stays zero
+    return _Turn((vectors / divisors).mT, back), unclear

@@ -1,0 +1,85 @@
+"""The system of a factor of any rank: it adds the ridge, decides on the rank and inverts."""
+
+from typing import Any
+
+from xpfit._backends import Array, Backend, Number, compiled
+from xpfit._data.rows import Units
+from xpfit._factor import rank
+from xpfit._factor.factor import Factor, padded
+from xpfit._factor.span import Span, row_space, rows_within
+from xpfit._factor.system import System, assessed, back_substituted
+from xpfit._factor.units import penalty as in_units
+from xpfit._floats.precision import ROUNDING, eps, tiny
+
+
+@compiled
+def inverted(
+    be: Backend, factor: Factor, tail: Array | None, ridge: Number, units: Units | None, stored: Any
+) -> System:
+    """From a factor in ``units`` and without ridge. A wide one has a `graded_factor`'s tail."""
+    xp, (*_, rows, n) = be.xp, factor.R.shape
+    squares = be.squares(factor.R)
+    penalty = xp.zeros_like(squares) + in_units(units, ridge)
+    noise = rank.noise(be, factor.centre, squares, stored)
+
+    def of_least_norm() -> System:
+        span = row_space(be, factor.R, tail, noise, units, penalty)
+        reduced, inverse = _within(be, factor, penalty, span)
+        system = assessed(be, reduced, inverse, squares, penalty, span.dependent, stored)
+        return system._replace(rank=span.rank, bent=span.bent, damping=span.damping)
+
+    def of_full_rank(factor: Factor) -> System:
+        ridged, none = _with_ridge(be, factor, penalty), be.full(squares.shape, False, xp.bool)
+        return assessed(be, ridged, be.invert_upper(ridged.R), squares, penalty, none, stored)
+
+    if rows < n:
+        system = of_least_norm()
+    else:
+        system = of_full_rank(factor)
+        # Where a small ridge alone holds dependent columns, it would let their noise fit y.
+        fragile = (system.condition > 100) & (penalty > 0)
+        system = be.branch(fragile, lambda _: of_full_rank(rank.denoised(be, factor)), system)
+        sound = (system.error == 0) | rank.holds(be, penalty, noise)
+        system = be.branch(~sound, lambda full: be.select(sound, full, of_least_norm()), system)
+    return system._replace(error=ROUNDING * eps(be) * system.condition)
+
+
+def _with_ridge(be: Backend, factor: Factor, penalty: Array) -> Factor:
+    """That of [[R, qy], [√ridge I, 0]]."""
+    xp, n = be.xp, factor.R.shape[-1]
+    X = xp.concat([factor.R, be.diagonal(xp.sqrt(penalty))], axis=-2)
+    triangle = be.qr_upper(xp.concat([X, padded(be, factor.qy, 2 * n)], axis=-1))
+    rest = xp.sqrt(factor.rest * factor.rest + be.squares(triangle[..., n:, n:]))
+    return Factor(factor.centre, triangle[..., :n, :n], triangle[..., :n, n:], rest)
+
+
+def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Factor, Array]:
+    """The same for θ = B z within a span B, and its inverse.
+
+    With QT = [R; √ridge] B, the factor is Qᵀ [R; √ridge] and its inverse B T⁻¹.
+    """
+    xp, R, (*_, q, n) = be.xp, factor.R, factor.R.shape
+    ridge = xp.sqrt(penalty + span.damping)
+    Q, triangle = xp.linalg.qr(rows_within(be, span.basis, span.kept, R, ridge))
+    of_data, of_ridge = Q[..., :q, :].mT, Q[..., q : q + n, :].mT
+    inside = of_data @ R + of_ridge * ridge
+    qy = of_data @ factor.qy
+    inverse = span.basis @ be.invert_upper(triangle)
+
+    # Q is off by eps times the condition, so the rest is measured at the solution.
+    coef = back_substituted(inside, inverse, qy, rounds=5)
+    misfit = be.squares(R @ coef - factor.qy)
+    of_penalty = be.squares(xp.sqrt(penalty).mT * coef)
+    rest = xp.sqrt(factor.rest * factor.rest + misfit + of_penalty)
+
+    def with_outside(inside: Array) -> Array:
+        """Descent leaves the span, where the ridge still counts. The unused rows hold that part."""
+        outside = xp.concat([R, be.diagonal(ridge)], axis=-2) - Q[..., : q + n, :] @ inside
+        sizes = xp.hypot(xp.sqrt(be.squares(R)), ridge) + tiny(be)
+        _, values, vectors = be.svd(outside / sizes)
+        largest_last = xp.flip(values[..., None] * vectors * sizes, axis=-2)
+        return xp.where(span.kept.mT, inside, largest_last)
+
+    if q == n:
+        inside = be.branch(ridge > 0, with_outside, inside)
+    return Factor(factor.centre, inside, qy, rest), inverse
