@@ -53,10 +53,11 @@ def accuracy(session):
 
 @nox.session
 def tests(session):
-    """All the rest. Most of their time is XLA's, whose older code generator takes half as long."""
-    session.env.update(NO_SPINNING)
+    """All the rest. Most of their time would be XLA's, so it is told to compile in haste."""
+    flags = ["--xla_backend_optimization_level=0"]
     if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts at a flag that it does not know
-        session.env["XLA_FLAGS"] = "--xla_cpu_use_fusion_emitters=false"
+        flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
+    session.env.update(NO_SPINNING, XLA_FLAGS=" ".join(flags))
     tool(session, "pytest", *IN_PARALLEL, "--ignore", ACCURACY, *session.posargs)
 
 

@@ -11,7 +11,7 @@ shape (m,). It returns a weighted mean over the rows: one value for each target.
 from collections.abc import Callable
 from typing import Any
 
-from xpfit._backends import Array, Backend
+from xpfit._backends import Backend, Native
 from xpfit._data import frame
 from xpfit._data.array import as_array, check_together
 from xpfit._data.flaws import check_finite
@@ -21,27 +21,27 @@ from xpfit._model import scores
 __all__ = ["absolute", "r2", "rmse", "squared", "zero_one"]
 
 
-def squared(y: Any, predicted: Any, *, weights: Any = None) -> Array:
+def squared(y: Any, predicted: Any, *, weights: Any = None) -> Native:
     """The mean squared error. It is twice the J of a fit without a ridge."""
     return _measure(scores.squared, y, predicted, weights)
 
 
-def rmse(y: Any, predicted: Any, *, weights: Any = None) -> Array:
+def rmse(y: Any, predicted: Any, *, weights: Any = None) -> Native:
     """The root of the mean squared error."""
     return _measure(scores.rmse, y, predicted, weights)
 
 
-def absolute(y: Any, predicted: Any, *, weights: Any = None) -> Array:
+def absolute(y: Any, predicted: Any, *, weights: Any = None) -> Native:
     """The mean absolute error."""
     return _measure(scores.absolute, y, predicted, weights)
 
 
-def zero_one(y: Any, predicted: Any, *, weights: Any = None) -> Array:
+def zero_one(y: Any, predicted: Any, *, weights: Any = None) -> Native:
     """The share of predictions that differ from ``y``. Round them first if they are classes."""
     return _measure(scores.zero_one, y, predicted, weights)
 
 
-def r2(y: Any, predicted: Any, *, weights: Any = None) -> Array:
+def r2(y: Any, predicted: Any, *, weights: Any = None) -> Native:
     """One minus the squared error over the variance of ``y``.
 
     For a constant ``y`` it is 1 if the predictions are exact and 0 otherwise.
@@ -50,8 +50,8 @@ def r2(y: Any, predicted: Any, *, weights: Any = None) -> Array:
 
 
 def _measure(
-    score: Callable[[Backend, Array, Array, Array], Array], y: Any, predicted: Any, weights: Any
-) -> Array:
+    score: Callable[[Backend, Native, Native, Native], Native], y: Any, predicted: Any, weights: Any
+) -> Native:
     frame.check_indexes(y, predicted, "predicted", "y")
     frame.check_indexes(y, weights, "weights", "y")
     if (names := frame.names(y)) and set(names) == set(frame.names(predicted) or ()):
@@ -65,7 +65,7 @@ def _measure(
             f"but their shapes are {tuple(y.shape)} and {tuple(predicted.shape)}"
         )
     source = prepare(predicted, y, weights)
-    be, predicted, truth, weights, _ = whole(source, "a metric")
+    be, (predicted, truth, weights) = source.backend, whole(source, "a metric").arrays
     with be.scope():
         value = score(be, truth, predicted, weights)
         check_finite(source, (value,), "predicted")

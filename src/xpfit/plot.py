@@ -3,6 +3,7 @@
 Each function takes arrays of any backend, draws on ``ax`` or on new axes, and returns the axes.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,14 +13,14 @@ import numpy as np
 from xpfit._analysis.inference import summary as summarise
 from xpfit._analysis.report import printable
 from xpfit._analysis.summary import Summary
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._data import frame
 from xpfit._data.array import to_host
 from xpfit._errors import DivergenceError
 from xpfit._model.features import polynomial
 from xpfit._model.fit import Fit, check_fit, design_for
 from xpfit._solvers.accumulator import Accumulator
-from xpfit._solvers.gradient import gradient
+from xpfit._solvers.descent.textbook import Textbook
 from xpfit._solvers.gradient_descent import gradient_descent
 
 __all__ = ["descent", "fit", "learning_rates", "loss", "residuals", "ridge_path"]
@@ -77,12 +78,12 @@ def fit(
     return ax
 
 
-def _are_powers(X: Array) -> bool:
+def _are_powers(X: Native) -> bool:
     with np.errstate(over="ignore"):
         return X.shape[1] <= 30 and np.allclose(X, polynomial(X[:, 0], X.shape[1]), 1e-5, 0)
 
 
-def _plane(fit: Fit, X: Array, y: Array, names: Sequence[str], ax: Any) -> Any:
+def _plane(fit: Fit, X: Native, y: Native, names: Sequence[str], ax: Any) -> Any:
     ax = _axes(ax or plt.figure(layout="constrained").add_subplot(projection="3d"), *names[:2])
     ax.set_zlabel(printable(names[2]), parse_math=False)
     shown = np.random.default_rng(0).permutation(len(y))[:_MOST_IN_3D]
@@ -133,7 +134,7 @@ def learning_rates(
     """J by epoch for several rates: by default four, from a slow one to one that diverges."""
     rows = _reduced(X, y)
     options: Any = {"epochs": epochs, "tol": 0, "standardize": standardize}
-    limit = _largest_rate(rows, standardize)
+    limit = Textbook(rows._compressed(), standardize).largest_rate()
     for rate in limit * np.array([0.01, 0.1, 0.5, 1.05]) if rates is None else rates:
         try:
             ax = loss(
@@ -153,21 +154,21 @@ def descent(
     best = rows.solve()
     if best.coef.shape != (1,):
         raise ValueError("descent draws one feature and one target")
-    limit = _largest_rate(rows, False)
+    textbook = Textbook(rows._compressed(), standardize=False)
+    limit, hessian = textbook.largest_rate(), to_host(textbook.hessian())
     rate = 0.8 * limit if learning_rate is None else learning_rate
-    slope, curvature = _quadratic(to_host(x).ravel(), to_host(y))
-    optimum, path = np.r_[best.intercept, best.coef], [np.zeros(2)]
-    while len(path) <= epochs and np.abs(path[-1]).max() <= 10 * np.abs(optimum).max():
-        path.append(path[-1] - rate * (curvature @ path[-1] + slope))
+    optimum, path = np.r_[best.intercept, best.coef], []
+    for iterate in itertools.islice(textbook.iterates(rate), epochs + 1):
+        path.append(to_host(iterate)[:, 0])
+        if np.abs(path[-1]).max() > 10 * np.abs(optimum).max():  # it has left the picture
+            break
     points = np.array([*path, optimum])
     # Room for the path, and for the contours near the optimum to close.
-    margin = 0.1 * np.ptp(points, axis=0) + 0.15 * np.sqrt(
-        -slope @ optimum * np.diag(np.linalg.pinv(curvature))
-    )
-    grid = np.stack(
-        np.meshgrid(*np.linspace(points.min(0) - margin, points.max(0) + margin, 200).T), -1
-    )
-    excess = np.einsum("...i,ij,...j", grid - optimum, curvature, grid - optimum) / 2
+    first_contour = np.sqrt(optimum @ hessian @ optimum * np.diag(np.linalg.pinv(hessian)))
+    margin = 0.1 * np.ptp(points, axis=0) + 0.15 * first_contour
+    edges = np.linspace(points.min(axis=0) - margin, points.max(axis=0) + margin, 200)
+    grid = np.stack(np.meshgrid(*edges.T), axis=-1)
+    excess = np.einsum("...i,ij,...j", grid - optimum, hessian, grid - optimum) / 2
     ax = _axes(ax, "intercept", "coefficient")
     levels = best.loss + excess.max() * np.geomspace(1e-4, 1, 12)
     ax.contour(*grid.T.swapaxes(1, 2), best.loss + excess, levels, colors="0.7", linewidths=0.8)
@@ -203,7 +204,7 @@ def _axes(ax: Any, across: str, up: str) -> Any:
     return ax
 
 
-def _points(ax: Any, x: Array, y: Array) -> None:
+def _points(ax: Any, x: Native, y: Native) -> None:
     m = len(x)  # many points are drawn smaller and fainter, so that their density shows
     marker, size = (",", 1) if m > 50_000 else (".", 3 if m > 1000 else 7)
     ax.plot(
@@ -224,7 +225,7 @@ def _names(fit: Fit, X: Any, y: Any) -> tuple[Sequence[str], str]:
     return fit.columns or frame.names(X) or plain, (fit.labels.targets or frame.names(y) or "y")[0]
 
 
-def _rows(fit: Fit, X: Any, y: Any) -> tuple[Array, Array]:
+def _rows(fit: Fit, X: Any, y: Any) -> tuple[Native, Native]:
     """X and y on the host. One column, for a fit of several, stands for its powers."""
     if fit.coef.ndim > 1 + fit.labels.several_targets:
         raise ValueError("a plot shows one problem, not a stack")
@@ -238,17 +239,3 @@ def _rows(fit: Fit, X: Any, y: Any) -> tuple[Array, Array]:
 
 def _reduced(X: Any, y: Any) -> Accumulator:
     return Accumulator().update(to_host(X), to_host(y))
-
-
-def _largest_rate(rows: Accumulator, standardize: bool) -> float:
-    try:
-        gradient_descent(rows, learning_rate=1e30, epochs=1, tol=0, standardize=standardize)
-    except DivergenceError as error:
-        return error.max_rate
-    raise ValueError("descent starts at the optimum, so there is nothing to draw")
-
-
-def _quadratic(x: Array, y: Array) -> tuple[Array, Array]:
-    """J's gradient at zero and its Hessian, with the intercept first."""
-    at_zero, *along = (np.r_[gradient(x, y, [c], b)[::-1]] for b, c in ((0, 0), (1, 0), (0, 1)))
-    return at_zero, np.array(along) - at_zero

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.prepare import prepare
@@ -109,7 +109,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         fit, self._rows = self._solve(rows, None, None), rows
         return self._keep(fit)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Native:
         check_is_fitted(self)
         X = validate_data(self, X, reset=False, **_CHECKS)
         here, there = backend_for(X), backend_for(self.coef_)
@@ -157,7 +157,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     def _validated(
         self, X: Any, y: Any, weights: Any, *, reset: bool
-    ) -> tuple[Array, Array, Array]:
+    ) -> tuple[Native, Native, Native]:
         frame.check_indexes(X, y, "y")
         frame.check_indexes(X, weights, "sample_weight")
         if y is None:
@@ -199,7 +199,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         return self
 
 
-def _beside(X: Array, value: Any, name: str) -> Array:
+def _beside(X: Native, value: Any, name: str) -> Native:
     """scikit-learn has everything follow X to its library and device."""
     if not (compat.is_array_api_obj(value) or frame.is_frame(value)):
         value = check_array(

@@ -30,7 +30,8 @@ class Basis(NamedTuple):
     system: System
     design: Design
     units: Units
-    point: tuple[Array, Array]  # the fit's coefficients and intercept
+    coef: Array  # the fit's
+    intercept: Array
 
     @property
     def rank(self) -> int:
@@ -47,9 +48,9 @@ class Basis(NamedTuple):
     def sums(self) -> Sums:
         data, be = self.data, self.data.backend
         if not isinstance(data, Compressed):
-            return self.source.fold(_sums_of_block, add, self.design, *self.point)
+            return self.source.fold(_sums_of_block, add, self.design, self.coef, self.intercept)
         rows = be.full((1, 1), float(data.plain_rows or 0))
-        squares = scores.squares_of_factor(be, self.system.factor, *self.point)
+        squares = scores.squares_of_factor(be, self.system.factor, self.coef, self.intercept)
         return Sums(rows, rows * be.xp.log(self.units.weights), squares)
 
     def spans(self, X: Array, rows: int) -> Array:
@@ -65,7 +66,7 @@ def basis_of(fit: Fit, data: Data, centred: bool) -> Basis:
     units = system.explicit_units(be)
     coef, intercept = map(be.detach, matrices(fit, data))
     design = Design(system.factor.centre, system.inverse, float(centred))
-    return Basis(data, system, design, units, (scaled_coef(units, coef), intercept * units.y))
+    return Basis(data, system, design, units, scaled_coef(units, coef), intercept * units.y)
 
 
 def _sums_of_block(block: Rows, design: Design, coef: Array, intercept: Array) -> Sums:

@@ -3,18 +3,16 @@
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
+from xpfit._analysis.basis import Basis
 from xpfit._analysis.design import Design
 from xpfit._backends import Array, Backend, compiled
 from xpfit._data.rows import Rows, add
-from xpfit._data.source import Source
 from xpfit._factor.factor import padded
 from xpfit._factor.householder import merge_triangles
 from xpfit._floats.precision import eps
 
-# The power of 1 - leverage by which each robust covariance divides the squared residuals.
-POWERS = {"HC0": 0, "HC1": 0, "HC2": 1, "HC3": 2}
 _CELLS = 1 << 18  # of the robust matrices that are held at one time
 
 
@@ -34,11 +32,12 @@ class Classic(NamedTuple):
 
 @dataclass(frozen=True)
 class Robust:
-    """Σ dᵀd r² over the whitened rows d, as a factor for each target, a few at a time."""
+    """scale Σ dᵀd r² / (1 - h)^power, over the whitened rows d with leverage h = ‖d‖².
 
-    source: Source
-    design: Design
-    point: tuple[Array, Array]  # the coefficients and the intercept
+    It is held as a factor for each target, a few at a time.
+    """
+
+    basis: Basis
     power: int
     scale: float
 
@@ -47,55 +46,108 @@ class Robust:
         return be.xp.concat(list(each), axis=-1)
 
     def wald(self, be: Backend, loads: Array) -> Array:
-        inverse = self.design.inverse
+        inverse = self.basis.design.inverse
         each = (_wald(be, inverse, loads[:, some], factors) for some, factors in self._groups())
         return be.xp.concat(list(each), axis=-1)
 
     def _groups(self) -> Iterator[tuple[slice, Array]]:
-        k = self.point[0].shape[-1]
+        k = self.basis.data.targets
         for start in range(0, k, self._size):
             some = slice(start, min(start + self._size, k))
             yield some, self._factors(some.start, some.stop) if start else self._first
 
     @property
     def _size(self) -> int:
-        return max(_CELLS // (self.design.inverse.shape[-1] + 1) ** 2, 1)
+        return max(_CELLS // (self.basis.design.inverse.shape[-1] + 1) ** 2, 1)
 
     @functools.cached_property
     def _first(self) -> Array:
         """As a rule, these are all."""
-        return self._factors(0, min(self._size, self.point[0].shape[-1]))
+        return self._factors(0, min(self._size, self.basis.data.targets))
 
     def _factors(self, start: int, stop: int) -> Array:
-        model = (self.design, *self.point, self.power, start, stop)
-        be, fold = self.source.backend, self.source.fold
-        factors, blurred = _factored(be, self.design, fold(_products, add, *model))
+        basis, be = self.basis, self.basis.data.backend
+        scores = _Scores(basis.design, basis.coef, basis.intercept, self.power, start, stop)
+        products = basis.source.fold(_products, add, scores)
+        factors, blurred = _factored(be, basis.design, products)
         if be.any(blurred):  # a small variance would be a difference of large ones
-            factors = fold(_triangles, merge_triangles, *model)
+            factors = basis.source.fold(_triangles, merge_triangles, scores)
         return factors * self.scale**0.5
 
 
-def _products(block: Rows, *model: Any) -> Array:
+Covariance = Classic | Robust
+
+
+class Residuals(NamedTuple):
+    """What every covariance is scaled by. ``per_degree`` is NaN where no covariance is defined."""
+
+    variance: Array  # of a row of weight one
+    rows: int
+    per_degree: float  # one over the degrees of freedom
+
+    @property
+    def one(self) -> float:
+        return self.per_degree / self.per_degree
+
+
+def classic(basis: Basis, residuals: Residuals) -> Covariance:
+    """σ² I."""
+    return Classic(residuals.variance)
+
+
+def hc0(basis: Basis, residuals: Residuals) -> Covariance:
+    """White's: Σ dᵀd r²."""
+    return Robust(basis, power=0, scale=residuals.one)
+
+
+def hc1(basis: Basis, residuals: Residuals) -> Covariance:
+    """The same times m / (m - rank)."""
+    return Robust(basis, power=0, scale=residuals.rows * residuals.per_degree)
+
+
+def hc2(basis: Basis, residuals: Residuals) -> Covariance:
+    """Σ dᵀd r² / (1 - h), which is unbiased if the variance is constant."""
+    return Robust(basis, power=1, scale=residuals.one)
+
+
+def hc3(basis: Basis, residuals: Residuals) -> Covariance:
+    """Σ dᵀd r² / (1 - h)², which is close to the jackknife's."""
+    return Robust(basis, power=2, scale=residuals.one)
+
+
+COVARIANCES = {"classic": classic, "HC0": hc0, "HC1": hc1, "HC2": hc2, "HC3": hc3}
+
+
+class _Scores(NamedTuple):
+    """Gives the rows d r / √(1 - h)^power of each target from ``start`` to ``stop``."""
+
+    design: Design
+    coef: Array
+    intercept: Array
+    power: int
+    start: int
+    stop: int
+
+    def of(self, block: Rows) -> Iterator[Array]:
+        be, design, some = block.backend, self.design, slice(self.start, self.stop)
+        X, y, ones = design.shifted(block)
+        level = design.level(self.coef, self.intercept)[:, some]
+        D = design.whiten(be, X, ones)
+        r = y[:, some] - X @ self.coef[:, some] - ones * level
+        if self.power:
+            left = 1 - be.squares(D.mT).mT
+            r = r / be.xp.where(left > eps(be) ** 0.75, left, be.xp.nan) ** (self.power / 2)
+        return (D * r[:, j : j + 1] for j in range(r.shape[1]))
+
+
+def _products(block: Rows, scores: _Scores) -> Array:
     be = block.backend
-    return be.xp.stack([be.symmetric(be.panels(rows)) for rows in _scores(block, *model)])
+    return be.xp.stack([be.symmetric(be.panels(rows)) for rows in scores.of(block)])
 
 
-def _triangles(block: Rows, *model: Any) -> Array:
-    be, each = block.backend, _scores(block, *model)
-    return be.xp.stack([be.qr_upper(padded(be, rows, rows.shape[-1])) for rows in each])
-
-
-def _scores(
-    block: Rows, design: Design, coef: Array, intercept: Array, power: int, start: int, stop: int
-) -> Iterator[Array]:
-    """The rows d r of each target."""
-    be, xp, (X, y, ones) = block.backend, block.backend.xp, design.shifted(block)
-    level = design.level(coef, intercept)[:, start:stop]
-    D, r = design.whiten(be, X, ones), y[:, start:stop] - X @ coef[:, start:stop] - ones * level
-    if power:
-        left = 1 - be.squares(D.mT).mT
-        r = r / xp.where(left > eps(be) ** 0.75, left, xp.nan) ** (power / 2)
-    return (D * r[:, j : j + 1] for j in range(r.shape[1]))
+def _triangles(block: Rows, scores: _Scores) -> Array:
+    be = block.backend
+    return be.xp.stack([be.qr_upper(padded(be, rows, rows.shape[-1])) for rows in scores.of(block)])
 
 
 @compiled

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpfit._backends import Array, Backend, compiled
+from xpfit._backends import Array, Backend, Native, compiled
 from xpfit._data.flaws import check_values
 from xpfit._data.rows import Labels, Rows
 from xpfit._data.source import Source
@@ -27,19 +27,19 @@ from xpfit._solvers.solution import Solution
 class Division(NamedTuple):
     """Runs of rows, after a shuffle if there is a seed."""
 
-    lengths: Array
+    lengths: Native
     seed: int | None
 
-    def order(self) -> Array:
+    def order(self) -> Native:
         m = self.lengths.sum()
         if self.seed is None:
             return np.arange(m)
         return np.random.default_rng(self.seed).permutation(m)
 
-    def folds(self) -> list[Array]:
+    def folds(self) -> list[Native]:
         return np.split(self.order(), self.lengths.cumsum()[:-1])
 
-    def rows_of(self, rows: Rows, fold: Array) -> Rows:
+    def rows_of(self, rows: Rows, fold: Native) -> Rows:
         if self.seed is None:
             return rows.each(lambda x: rows.backend.rows([x], int(fold[0]), int(fold[-1]) + 1)[0])
         return only(rows, np.sort(fold))
@@ -94,7 +94,7 @@ class _Training(Source):
 
     division: Division
 
-    def fold(self, kernel: Any, merge: Any, *args: Any, size: int = 0) -> Any:
+    def fold(self, kernel: Any, merge: Any, *args: Any, size: int = 0) -> Any:  # type: ignore[override]
         be, (point, *precision) = self.backend, args
         # With one shift and scale for all the fits, each block is cut into slices only once.
         point = point._replace(shift=point.shift[0, ...], spread=be.xp.max(point.spread, axis=0))

@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from xpfit._analysis.basis import Basis, Sums, basis_of
-from xpfit._analysis.covariance import POWERS, Classic, Robust
+from xpfit._analysis.covariance import COVARIANCES, Covariance, Residuals
 from xpfit._analysis.design import Design
 from xpfit._analysis.summary import Model, Summary, degrees
 from xpfit._backends import Array, Backend, compiled
@@ -25,15 +25,31 @@ from xpfit._model.fit import Fit, check_fit, check_same_columns, per_target, sou
 from xpfit._model.guards import without_derivative
 from xpfit._solvers.inputs import data_of, is_accumulator
 
-_COVARIANCES = ("classic", *POWERS)
-
 
 class _Counts(NamedTuple):
+    """As floats, so that JAX compiles once for any."""
+
     rows: float
     constant: float  # 1 if the model has one, as its intercept or among its columns
     df_model: float
     df_resid: float
-    defined: float  # 1, or NaN where the theory of least squares does not apply
+
+
+class _ByTerm(NamedTuple):
+    """With the intercept first, even if the fit has none."""
+
+    estimate: Array
+    stderr: Array
+    t: Array
+
+
+class _ByTarget(NamedTuple):
+    r2: Array
+    adjusted_r2: Array
+    sigma: Array
+    f: Array
+    aic: Array
+    bic: Array
 
 
 def summary(
@@ -66,8 +82,8 @@ def summary(
 
 def _rows_of(fit: Fit, X: Any, y: Any, weights: Any, cov: str) -> Data:
     check_fit(fit, "summary")
-    if cov not in _COVARIANCES:
-        raise ValueError(f"cov must be one of {', '.join(_COVARIANCES)}, not {cov!r}")
+    if cov not in COVARIANCES:
+        raise ValueError(f"cov must be one of {', '.join(COVARIANCES)}, not {cov!r}")
     if fit.coef.ndim > 1 + fit.labels.several_targets:
         raise ValueError("summary takes one problem, not a stack")
     if not is_accumulator(X):
@@ -81,39 +97,42 @@ def _rows_of(fit: Fit, X: Any, y: Any, weights: Any, cov: str) -> Data:
 
 def _summarised(fit: Fit, given: Data, own: Basis, overall: Basis, cov: str) -> Summary:
     """``own`` is centred if the fit has an intercept, and ``overall`` if it has any constant."""
-    be, dtype, sums = given.backend, given.dtype, own.sums()
+    be, sums = given.backend, own.sums()
     rows, constant = int(sums.rows[0, 0]), int(overall.design.intercept)
     df_model, df_resid = own.rank - constant, max(rows - own.rank, 0)
+    counts = _Counts(float(rows), float(constant), float(df_model), float(df_resid))
     obstacle = _obstacle(fit, own, sums, df_resid)
-    counts = _Counts(*map(float, (rows, constant, df_model, df_resid, math.nan if obstacle else 1)))
-    covariance, variance = _covariance(own, sums, counts, cov)
+    per_degree = math.nan if obstacle else 1 / df_resid
+
+    def covariance_of(basis: Basis, sums: Sums) -> Covariance:
+        return COVARIANCES[cov](basis, Residuals(sums.squares * per_degree, rows, per_degree))
+
+    covariance = covariance_of(own, sums)
     spread = covariance.spread(be, _terms(be, own.design))
-    figures = _by_term(be, own.system, own.units, own.point, spread)
-    figures["vif"] = _inflation(be, own.system, overall.system)
-    if overall is own:
-        figures |= _by_target(own, sums, counts, covariance)
-    else:
-        again = overall.sums()
-        figures |= _by_target(overall, again, counts, _covariance(overall, again, counts, cov)[0])
-    perfect = sums.squares <= _rounding(own) / 8  # where a test would weigh rounding errors
-    figures |= {name: be.xp.where(perfect, math.nan, figures[name]) for name in ("t", "f")}
-    figures |= _p_values(be, figures, cov, df_model, df_resid)
+    by_term = _by_term(be, own.system, own.units, own.coef, own.intercept, spread)
+    overall_sums = sums if overall is own else overall.sums()
+    overall_covariance = covariance if overall is own else covariance_of(overall, overall_sums)
+    wald = overall_covariance.wald(be, overall.system.factor.qy)
+    by_target = _by_target(be, overall.system, overall.units, overall_sums, counts, wald)
+    perfect = sums.squares <= _rounding(own) / 8
+    by_term, by_target = _marked_undefined(be, by_term, by_target, perfect, bool(obstacle))
 
     columns = fit.columns or given.labels.columns or tuple(f"x{j}" for j in range(given.shape[-1]))
+    dependent = [columns[j] for j in be.to_numpy(own.system.dependent)[0].nonzero()[0]]
     notes = [f"Standard errors and tests are not defined: {obstacle}."] if obstacle else []
-    if dependent := [columns[j] for j in be.to_numpy(own.system.dependent)[0].nonzero()[0]]:
+    if dependent:
         notes.append(f"Constant or dependent, so not estimable: {listed(dependent)}.")
-    if not obstacle and be.any(perfect):
-        notes.append("Tests are not defined: the fit is perfect but for the rounding of its terms.")
-    if not obstacle and be.any(be.xp.isnan(spread)):
-        notes.append(f"{cov} is not defined: a row has a leverage of 1.")
-    elif not obstacle and df_model and be.any(be.xp.isnan(figures["f"]) & ~perfect):
-        notes.append(f"F is not defined: the {cov} covariance is singular.")
-    shown = _outward(be, fit, figures, dtype)
-    guarded = without_derivative(given, [*shown.values()], fit.coef)
+    if not obstacle:
+        notes += _other_gaps(be, cov, spread, by_target.f if df_model else None, perfect)
+
+    p, f_p = _p_values(be, by_term.t, by_target.f, cov, df_model, df_resid)
+    vif = _inflation(be, own.system, overall.system)
+    figures = _outward(fit, given, by_term._asdict() | {"p": p}, by_target._asdict() | {"f_p": f_p})
+    figures["vif"] = be.cast(vif[0, :], given.dtype)
+    guarded = without_derivative(given, [*figures.values()], fit.coef)
     return Summary(
         names=("intercept",) * fit.has_intercept + columns,
-        **dict(zip(shown, guarded, strict=True)),
+        **dict(zip(figures, guarded, strict=True)),
         centred=bool(constant),
         rows=rows,
         df_model=df_model,
@@ -121,77 +140,19 @@ def _summarised(fit: Fit, given: Data, own: Basis, overall: Basis, cov: str) -> 
         cov=cov,
         notes=tuple(notes),
         fit=fit,
-        _model=Model(given, own, covariance, variance),
+        _model=Model(given, own, covariance, sums.squares * per_degree),
     )
 
 
-def _outward(be: Backend, fit: Fit, figures: dict[str, Array], dtype: Any) -> dict[str, Array]:
-    """The figures in the caller's shapes and dtype."""
-    several, found = fit.labels.several_targets, {}
-    for name, figure in figures.items():
-        if name == "vif":
-            found[name] = be.cast(figure[0, :], dtype)
-        elif name in ("estimate", "stderr", "t", "p"):
-            terms = be.cast(figure[0 if fit.has_intercept else 1 :, :], dtype)
-            found[name] = terms if several else terms[:, 0]
-        else:
-            found[name] = per_target(be, figure, dtype, several)
-    return found
-
-
-def _p_values(
-    be: Backend, figures: dict[str, Array], cov: str, df_model: int, df_resid: int
-) -> dict[str, Array]:
-    """On the host, since only SciPy has the distributions. These are few numbers."""
-    from scipy import special
-
-    t, f = (be.to_numpy(figures[name]).astype(float) for name in ("t", "f"))
-    return {
-        "p": be.from_numpy(2 * special.stdtr(degrees(cov, df_resid), -abs(t))),
-        "f_p": be.from_numpy(special.fdtrc(df_model, df_resid, f)),
-    }
-
-
-def _rounding(basis: Basis) -> Array:
-    """The sum of squares that comes of rounding the terms which make up the predictions."""
-    be, system, (coef, intercept) = basis.data.backend, basis.system, basis.point
-    weight, mean = system.factor.centre.weight, system.factor.centre.mean[:, : coef.shape[0]]
-    terms = be.squares(system.norms.mT * coef) + weight * (
-        be.squares(mean.mT * coef) + intercept**2
-    )
-    return (4 * eps(be, basis.data.dtype)) ** 2 * terms
-
-
-def _obstacle(fit: Fit, basis: Basis, sums: Sums, df_resid: int) -> str | None:
-    """Why the theory of least squares does not apply, if it does not."""
-    be, factor = basis.data.backend, basis.system.factor
-    if (fit.ridge if isinstance(fit.ridge, float) else to_host(fit.ridge).max()) > 0:
-        return "a ridge biases the coefficients"
-    if not df_resid:
-        return "no degrees of freedom are left"
-    excess = scores.squares_of_factor(be, factor._replace(rest=0 * factor.rest), *basis.point)
-    size = be.squares(basis.system.norms.mT * basis.point[0])
-    allowed = _rounding(basis) + aims(be, basis.data.dtype).descent ** 2 * size
-    if be.any(excess > sums.squares / df_resid / 100 + allowed):  # a tenth of a standard error
-        return "the fit is not the least-squares solution for these rows and weights"
-    return None
-
-
-def _covariance(
-    basis: Basis, sums: Sums, counts: _Counts, cov: str
-) -> tuple[Classic | Robust, Array]:
-    """That of the whitened coefficients, and the variance of a row of weight one."""
-    per_degree = counts.defined / (counts.df_resid or math.nan)
-    variance = sums.squares * per_degree
-    if cov == "classic":
-        return Classic(variance), variance
-    scale = counts.rows * per_degree if cov == "HC1" else counts.defined
-    return Robust(basis.source, basis.design, basis.point, POWERS[cov], scale), variance
+# The figures
 
 
 @compiled
 def _terms(be: Backend, design: Design) -> Array:
-    """The intercept is the prediction at zero, and each coefficient the change along its column."""
+    """Each term as a row of the whitened design.
+
+    The intercept is the prediction at zero, and each coefficient the change along its column.
+    """
     n = design.inverse.shape[0]
     at_zero = design.whiten(be, -design.centre.shift[:, :n], be.full((1, 1), 1.0))
     along = be.xp.concat([be.full((n, 1), 0.0), design.inverse], axis=-1)
@@ -200,43 +161,107 @@ def _terms(be: Backend, design: Design) -> Array:
 
 @compiled
 def _by_term(
-    be: Backend, system: System, units: Units, point: tuple[Array, Array], spread: Array
-) -> dict[str, Array]:
+    be: Backend, system: System, units: Units, coef: Array, intercept: Array, spread: Array
+) -> _ByTerm:
     xp, dependent = be.xp, system.dependent
     lost = xp.concat([xp.any(dependent, axis=-1, keepdims=True), dependent], axis=-1)
-    stderr, estimate = xp.where(lost.mT, xp.nan, xp.sqrt(spread)), xp.concat(point[::-1], axis=0)
+    estimate = xp.concat([intercept, coef], axis=0)
+    stderr = xp.where(lost.mT, xp.nan, xp.sqrt(spread))
     scale = xp.concat([be.full((1, 1), 1.0), units.X], axis=-1).mT / units.y
-    return {"estimate": estimate * scale, "stderr": stderr * scale, "t": estimate / stderr}
+    return _ByTerm(estimate * scale, stderr * scale, estimate / stderr)
+
+
+@compiled
+def _by_target(
+    be: Backend, system: System, units: Units, sums: Sums, counts: _Counts, wald: Array
+) -> _ByTarget:
+    xp, squares, parameters = be.xp, sums.squares, counts.df_model + counts.constant
+    r2 = scores.explained(be, squares, system.y_norm**2)
+    log_variance = xp.log(squares / counts.rows) - 2 * xp.log(units.y)
+    deviance = counts.rows * (math.log(2 * math.pi) + log_variance + 1) - sums.log_weights
+    return _ByTarget(
+        r2=r2,
+        adjusted_r2=1 - (1 - r2) * (counts.rows - counts.constant) / counts.df_resid,
+        sigma=xp.sqrt(squares / counts.df_resid / units.weights) / units.y,
+        f=xp.where(system.rank > 0, wald / counts.df_model, xp.nan),
+        aic=deviance + 2 * parameters,
+        bic=deviance + xp.log(sums.rows) * parameters,
+    )
 
 
 @compiled
 def _inflation(be: Backend, own: System, overall: System) -> Array:
-    """A column's variance counts about its mean if the other columns can make a constant."""
+    """‖x‖² (XᵀX)⁻¹ⱼⱼ, about the column's mean if the other columns can make a constant."""
     of_own, of_overall = (each.squares * be.squares(each.inverse.mT) for each in (own, overall))
     return be.xp.where(own.dependent, math.nan, be.xp.where(overall.dependent, of_own, of_overall))
 
 
-def _by_target(
-    basis: Basis, sums: Sums, counts: _Counts, covariance: Classic | Robust
+def _p_values(
+    be: Backend, t: Array, f: Array, cov: str, df_model: int, df_resid: int
+) -> tuple[Array, Array]:
+    """On the host, since only SciPy has the distributions. These are few numbers."""
+    from scipy import special
+
+    of_t = 2 * special.stdtr(degrees(cov, df_resid), -abs(be.to_numpy(t).astype(float)))
+    of_f = special.fdtrc(df_model, df_resid, be.to_numpy(f).astype(float))
+    return be.from_numpy(of_t), be.from_numpy(of_f)
+
+
+def _outward(
+    fit: Fit, data: Data, by_term: dict[str, Array], by_target: dict[str, Array]
 ) -> dict[str, Array]:
+    """In the caller's shapes and dtype."""
+    be, several = data.backend, fit.labels.several_targets
+    shown = (slice(0 if fit.has_intercept else 1, None), slice(None) if several else 0)
+    terms = {name: be.cast(x[shown], data.dtype) for name, x in by_term.items()}
+    return terms | {name: per_target(be, x, data.dtype, several) for name, x in by_target.items()}
+
+
+# What is not defined
+
+
+def _obstacle(fit: Fit, basis: Basis, sums: Sums, df_resid: int) -> str | None:
+    """Why the theory of least squares does not apply, if it does not."""
     be, system = basis.data.backend, basis.system
-    wald = covariance.wald(be, system.factor.qy)
-    return _of_whole_fit(be, system, basis.units, sums, counts, wald)
+    if (fit.ridge if isinstance(fit.ridge, float) else to_host(fit.ridge).max()) > 0:
+        return "a ridge biases the coefficients"
+    if not df_resid:
+        return "no degrees of freedom are left"
+    explainable = system.factor._replace(rest=0 * system.factor.rest)
+    excess = scores.squares_of_factor(be, explainable, basis.coef, basis.intercept)
+    size = be.squares(system.norms.mT * basis.coef)
+    allowed = _rounding(basis) + aims(be, basis.data.dtype).descent ** 2 * size
+    if be.any(excess > sums.squares / df_resid / 100 + allowed):  # a tenth of a standard error
+        return "the fit is not the least-squares solution for these rows and weights"
+    return None
 
 
-@compiled
-def _of_whole_fit(
-    be: Backend, system: System, units: Units, sums: Sums, counts: _Counts, wald: Array
-) -> dict[str, Array]:
-    xp, squares, (rows, constant, df_model, df_resid, defined) = be.xp, sums.squares, counts
-    r2 = scores.explained(be, squares, system.y_norm**2)
-    log_variance = xp.log(squares / rows) - 2 * xp.log(units.y)
-    deviance = rows * (math.log(2 * math.pi) + log_variance + 1) - sums.log_weights
-    return {
-        "r2": r2,
-        "adjusted_r2": 1 - (1 - r2) * (rows - constant) / df_resid * defined,
-        "sigma": xp.sqrt(squares / df_resid * defined / units.weights) / units.y,
-        "f": xp.where(system.rank > 0, wald / df_model, xp.nan),
-        "aic": (deviance + 2 * (df_model + constant)) * defined,
-        "bic": (deviance + xp.log(sums.rows) * (df_model + constant)) * defined,
-    }
+def _rounding(basis: Basis) -> Array:
+    """The sum of squares that comes of rounding the terms which make up the predictions."""
+    be, coef, centre = basis.data.backend, basis.coef, basis.system.factor.centre
+    centred = be.squares(basis.system.norms.mT * coef)
+    at_mean = be.squares(centre.mean[:, : coef.shape[0]].mT * coef) + basis.intercept**2
+    return (4 * eps(be, basis.data.dtype)) ** 2 * (centred + centre.weight * at_mean)
+
+
+def _marked_undefined(
+    be: Backend, by_term: _ByTerm, by_target: _ByTarget, perfect: Array, obstructed: bool
+) -> tuple[_ByTerm, _ByTarget]:
+    """An obstacle leaves only R², and a test of a perfect fit would weigh rounding errors."""
+    xp = be.xp
+    if obstructed:  # the covariance is NaN already
+        none = xp.full_like(by_target.r2, math.nan)
+        return by_term, by_target._replace(adjusted_r2=none, sigma=none, aic=none, bic=none)
+    t, f = xp.where(perfect, math.nan, by_term.t), xp.where(perfect, math.nan, by_target.f)
+    return by_term._replace(t=t), by_target._replace(f=f)
+
+
+def _other_gaps(be: Backend, cov: str, spread: Array, f: Array | None, perfect: Array) -> list[str]:
+    notes = []
+    if be.any(perfect):
+        notes.append("Tests are not defined: the fit is perfect but for the rounding of its terms.")
+    if be.any(be.xp.isnan(spread)):
+        notes.append(f"{cov} is not defined: a row has a leverage of 1.")
+    elif f is not None and be.any(be.xp.isnan(f) & ~perfect):
+        notes.append(f"F is not defined: the {cov} covariance is singular.")
+    return notes

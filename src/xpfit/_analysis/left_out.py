@@ -12,7 +12,7 @@ import numpy as np
 
 from xpfit._analysis.design import Design, leverage
 from xpfit._analysis.spectrum import Spectrum, spectra
-from xpfit._backends import Array, Backend, compiled
+from xpfit._backends import Array, Backend, Native, Number, compiled
 from xpfit._data.rows import Rows, add
 from xpfit._data.source import Source
 from xpfit._data.subsets import only, without
@@ -39,7 +39,7 @@ class _Pivotal(NamedTuple):
     """The rows of leverage near 1 in a part of a source."""
 
     rows: _Whitened
-    places: Array  # within their part, in NumPy
+    places: Native  # within their part, in NumPy
 
 
 def errors(spectrum: Spectrum) -> Array:
@@ -110,7 +110,7 @@ def _pivotal(rows: Rows, model: _Model) -> _Pivotal | None:
     return _Pivotal(_whitened(_block(rows, places), model), places) if len(places) else None
 
 
-def _block(rows: Rows, places: Array) -> Rows:
+def _block(rows: Rows, places: Native) -> Rows:
     return only(rows, places).ready()
 
 
@@ -134,7 +134,7 @@ def _from_the_others(
     model: _Model,
     rows: _Whitened,
     sums: tuple[Array, Array],
-    ridge: Array,
+    ridge: Number,
     error: Array,
 ) -> tuple[_Whitened, Array]:
     """As H is a projection, h (1 - h) = Σ H² and h r = -Σ H r, summed over all other rows."""
@@ -166,9 +166,9 @@ def _where_sharp(
 def _by_refitting(spectrum: Spectrum, place: int) -> Array:
     """One row's weighted, squared errors, in the units of the spectrum."""
     source, be, units = _source(spectrum), spectrum.data.backend, spectrum.system.units
-    _, X, y, weight, _ = _block(source.rows._replace(units=None), np.array([place]))
+    row = _block(source.rows._replace(units=None), np.array([place]))
     others = spectra(without(source, np.array([place])), spectrum.ridges, spectrum.intercept)
     fits = [each.solve(each.ridges) for each in others]
-    r = be.xp.concat([be.cast(X) @ fit.coef + fit.intercept - be.cast(y) for fit in fits])
-    weight = 1.0 if weight is None else weight
+    r = be.xp.concat([be.cast(row.X) @ fit.coef + fit.intercept - be.cast(row.y) for fit in fits])
+    weight = 1.0 if row.weights is None else row.weights
     return weight * r**2 if units is None else weight * units.weights * (r * units.y) ** 2

@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 from xpfit._analysis import report
 from xpfit._analysis.basis import Basis
-from xpfit._analysis.covariance import Classic, Robust
+from xpfit._analysis.covariance import Covariance
 from xpfit._analysis.design import leverage
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._data import frame
 from xpfit._data.array import backend_for, moved
-from xpfit._data.prepare import prepare, whole
+from xpfit._data.prepare import prepare_columns, whole
 from xpfit._data.source import Data
 from xpfit._model.fit import Fit, design_for
 from xpfit._model.guards import without_derivative
@@ -23,8 +23,8 @@ class Model(NamedTuple):
 
     given: Data  # as the caller passed it, with any graph of derivatives
     basis: Basis
-    covariance: Classic | Robust
-    variance: Array  # (1, k), of a row of weight one, in the units of the basis
+    covariance: Covariance
+    variance: Native  # (1, k), of a row of weight one, in the units of the basis
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -53,18 +53,18 @@ class Summary:
     """
 
     names: tuple[str, ...]
-    estimate: Array
-    stderr: Array
-    t: Array
-    p: Array
-    vif: Array
-    r2: Array
-    adjusted_r2: Array
-    sigma: Array
-    f: Array
-    f_p: Array
-    aic: Array
-    bic: Array
+    estimate: Native
+    stderr: Native
+    t: Native
+    p: Native
+    vif: Native
+    r2: Native
+    adjusted_r2: Native
+    sigma: Native
+    f: Native
+    f_p: Native
+    aic: Native
+    bic: Native
     centred: bool
     rows: int
     df_model: int
@@ -75,7 +75,7 @@ class Summary:
     _model: Model = field(repr=False)
 
     @functools.cached_property
-    def leverage(self) -> Array:
+    def leverage(self) -> Native:
         """The diagonal of the projection. It is read from X when first asked for."""
         given, basis, be = self._model.given, self._model.basis, self._model.given.backend
         with be.scope():
@@ -85,12 +85,12 @@ class Summary:
             raise ValueError("X has changed since the summary was made; make it again")
         return without_derivative(given, [be.cast(found, given.dtype)])[0]
 
-    def confidence_interval(self, level: float = 0.95) -> tuple[Array, Array]:
+    def confidence_interval(self, level: float = 0.95) -> tuple[Native, Native]:
         """The lower and upper limit for each term."""
         reach = self._quantile(level) * self.stderr
         return self.estimate - reach, self.estimate + reach
 
-    def confidence_band(self, X: Any, level: float = 0.95) -> tuple[Array, Array]:
+    def confidence_band(self, X: Any, level: float = 0.95) -> tuple[Native, Native]:
         """The lower and upper limit for the mean of y at each row of ``X``.
 
         Both are NaN at a row that breaks a dependence among the columns of the data.
@@ -99,7 +99,7 @@ class Summary:
 
     def prediction_interval(
         self, X: Any, level: float = 0.95, *, weights: Any = None
-    ) -> tuple[Array, Array]:
+    ) -> tuple[Native, Native]:
         """The lower and upper limit for a new y at each row of ``X``, of the given precisions."""
         return self._around(X, level, noise=True, weights=weights)
 
@@ -116,14 +116,14 @@ class Summary:
             raise ValueError(f"level must lie between 0 and 1, but it is {level}")
         return float(special.stdtrit(degrees(self.cov, self.df_resid), (1 + level) / 2))
 
-    def _around(self, X: Any, level: float, noise: bool, weights: Any) -> tuple[Array, Array]:
+    def _around(self, X: Any, level: float, noise: bool, weights: Any) -> tuple[Native, Native]:
         given, basis, covariance, variance = self._model
         frame.check_indexes(X, weights, "weights")
         be, units, design = given.backend, basis.units, basis.design
         predicted, X = self.fit.predict(X), design_for(self.fit, X)[0]
         inputs = (X, weights)
         if weights is not None:
-            weights = moved(prepare(X, X[:, 0], weights).rows.weights, variance, be.widest)
+            weights = moved(prepare_columns(X, weights).rows.weights, variance, be.widest)
         X = be.detach(moved(backend_for(X).dense(X), variance, be.widest)) * units.X
         with be.scope():
             shifted = X - design.centre.shift[..., : X.shape[-1]]

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from xpfit._analysis.folds import Division, factor_of, fit_all_but_each, fold_factors
-from xpfit._backends import Array
+from xpfit._backends import Array, Native
 from xpfit._data import frame
 from xpfit._data.array import as_array
 from xpfit._data.prepare import concrete, has_room, memory_needed, number, prepare, single
@@ -23,8 +23,8 @@ from xpfit._solvers.solution import Solution, joined
 class CrossValidation(NamedTuple):
     """For each fold: its ``r2`` and mean squared error ``mse``, by the ``fit`` of the others."""
 
-    r2: Array
-    mse: Array
+    r2: Native
+    mse: Native
     fit: Fit
 
 

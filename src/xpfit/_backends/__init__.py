@@ -11,7 +11,8 @@ import array_api_compat as compat
 import numpy as np
 
 from xpfit._backends.numpy import NUMPY, SPARSE
-from xpfit._backends.standard import Array, Backend, Native, Number
+from xpfit._backends.standard import Backend
+from xpfit._backends.types import Array, Native, Number
 
 __all__ = [
     "LIBRARIES",

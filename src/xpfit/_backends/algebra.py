@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from xpfit._backends.arrays import Array, Arrays, Kernel
+from xpfit._backends.arrays import Arrays
+from xpfit._backends.types import Array, Kernel
 
 
 class Algebra(Arrays):
-    def shifted(self, x: Array, shift: Array, scale: Array, dtype: Any) -> Array:
+    def shifted(self, x: Array, shift: Array | None, scale: Array | None, dtype: Any) -> Array:
         """``(x - shift) * scale`` for a row ``shift`` and a column ``scale``, or None."""
         x = self.cast(x, dtype) if shift is None else self.cast(x, shift.dtype) - shift
         x = self.cast(x, dtype)
@@ -68,7 +69,7 @@ class Algebra(Arrays):
         return n <= 16
 
     def joint_gram(
-        self, columns: Sequence[tuple[Array, Array]], last: Array, weighted: bool
+        self, columns: Sequence[tuple[Array, Array | None]], last: Array, weighted: bool
     ) -> Array:
         """The Gram matrix of shifted matrices and ``last`` side by side, scaled by it if asked."""
         scale = last if weighted else None

@@ -1,19 +1,15 @@
 """The first layer of the standard backend: making, converting and placing arrays."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import array_api_compat as compat
 import numpy as np
 
 from xpfit._backends.memory import free_on_host
-
-Array: TypeAlias = Any
-Native: TypeAlias = Any
-Number: TypeAlias = Any
-Kernel: TypeAlias = Callable[..., Any]
+from xpfit._backends.types import Array, Native
 
 
 @dataclass(frozen=True)
@@ -80,14 +76,14 @@ class Arrays:
         """A matrix's diagonal, as a row."""
         return self.xp.linalg.diagonal(a)[..., None, :]
 
-    def from_numpy(self, x: Array, dtype: Any = None) -> Array:
+    def from_numpy(self, x: Native, dtype: Any = None) -> Array:
         # The copy is in native byte order with positive strides, which some libraries need.
         x = np.array(x, dtype=x.dtype.newbyteorder("="))
         if dtype is None and x.dtype.kind == "f" and x.dtype.itemsize >= 8:
             dtype = self.widest
         return self.xp.asarray(x, dtype=dtype, device=self.device)
 
-    def to_numpy(self, x: Array) -> Array:
+    def to_numpy(self, x: Native) -> Native:
         return np.from_dlpack(x)
 
     def to_device(self, x: Array, dtype: Any) -> Array:
@@ -109,7 +105,7 @@ class Arrays:
         """Those that are stored."""
         return int(x.nnz if self.sparse else x.size)
 
-    def put(self, x: Array, index: Any, value: Array) -> Array:
+    def put(self, x: Native, index: Any, value: Array) -> Array:
         """Set a row of a scratch array."""
         x[..., index, :] = value
         return x

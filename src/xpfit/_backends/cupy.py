@@ -9,12 +9,13 @@ import array_api_compat as compat
 import cupy
 import cupyx
 
-from xpfit._backends.standard import Array, Backend, Kernel
+from xpfit._backends.standard import Backend
+from xpfit._backends.types import Kernel, Native
 
 
 class CupyBackend(Backend):
     @classmethod
-    def of(cls, x: Array) -> Self:
+    def of(cls, x: Native) -> Self:
         if not hasattr(cupy.ndarray, "mT"):
             raise ImportError(f"xpfit needs CuPy 14 or later, not {cupy.__version__}")
         if x.dtype == cupy.float32 and os.environ.get("CUPY_TF32", "0") not in ("", "0"):
@@ -31,18 +32,18 @@ class CupyBackend(Backend):
         with cupy.cuda.Device(self.device):
             yield
 
-    def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Native:
         with self.scope():
             return cupy.full(shape, value, dtype=self.widest if dtype is None else dtype)
 
-    def diagonal(self, values: Array) -> Array:
+    def diagonal(self, values: Native) -> Native:
         return cupy.eye(values.shape[-1], dtype=values.dtype) * values
 
-    def from_numpy(self, x: Array, dtype: Any = None) -> Array:
+    def from_numpy(self, x: Native, dtype: Any = None) -> Native:
         with self.scope():
             return cupy.asarray(x, dtype=dtype)
 
-    def to_numpy(self, x: Array) -> Array:
+    def to_numpy(self, x: Native) -> Native:
         return cupy.asnumpy(x)
 
     def free_memory(self) -> int:
@@ -50,9 +51,9 @@ class CupyBackend(Backend):
             cached = cupy.get_default_memory_pool().free_bytes()
             return int(cupy.cuda.Device(self.device).mem_info[0] + cached)
 
-    def qr_upper(self, a: Array) -> Array:
+    def qr_upper(self, a: Native) -> Native:
         return cupy.linalg.qr(a, mode="r")
 
-    def nan_on_failure(self, function: Kernel, a: Array) -> Array:
+    def nan_on_failure(self, function: Kernel, a: Native) -> Native:
         with cupyx.errstate(linalg="raise"):
             return super().nan_on_failure(function, a)

@@ -14,7 +14,8 @@ from jax import lax
 from jax.sharding import PartitionSpec
 
 from xpfit._backends import blas
-from xpfit._backends.standard import Array, Backend, Kernel, State
+from xpfit._backends.standard import Backend, State
+from xpfit._backends.types import Kernel, Native
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class JaxBackend(Backend):
         return cls(jnp, None, jax.dtypes.canonicalize_dtype(np.float64), device)
 
     @classmethod
-    def of(cls, x: Array) -> Self:
+    def of(cls, x: Native) -> Self:
         widest = jax.dtypes.canonicalize_dtype(np.float64)
         return cls(jnp, None, widest, None, *_row_axes(x))
 
@@ -48,19 +49,19 @@ class JaxBackend(Backend):
         found = super().floating(dtype)
         return None if found is None else np.dtype(found)
 
-    def from_numpy(self, x: Array, dtype: Any = None) -> Array:
+    def from_numpy(self, x: Native, dtype: Any = None) -> Native:
         return jax.device_put(np.array(x, dtype=dtype or x.dtype.newbyteorder("=")), self.home)
 
-    def to_numpy(self, x: Array) -> Array:
+    def to_numpy(self, x: Native) -> Native:
         return np.asarray(x)
 
-    def place(self, x: Array) -> Any:
+    def place(self, x: Native) -> Any:
         return x.devices() if self.readable(x) and x.committed else None
 
-    def put(self, x: Array, index: Any, value: Array) -> Array:
+    def put(self, x: Native, index: Any, value: Native) -> Native:
         return x.at[..., index, :].set(value)
 
-    def joined(self, pieces: Sequence[Array], length: int, axis: int) -> Array:
+    def joined(self, pieces: Sequence[Native], length: int, axis: int) -> Native:
         # On the host, because each new length would be compiled anew on the device.
         joined = np.concatenate(pieces, axis=axis).take(range(length), axis=axis)
         return jax.device_put(joined, pieces[0].sharding if pieces[0].committed else None)
@@ -74,16 +75,16 @@ class JaxBackend(Backend):
     def scope(self) -> contextlib.AbstractContextManager[Any]:
         return jax.default_matmul_precision("highest")
 
-    def readable(self, x: Array) -> bool:
+    def readable(self, x: Native) -> bool:
         return not isinstance(x, jax.core.Tracer)
 
     def run(self, function: Kernel, args: tuple[Any, ...]) -> Any:
         return _run(function, *_split(args))
 
-    def any(self, flags: Array) -> bool:
+    def any(self, flags: Native) -> bool:
         return bool(np.asarray(flags).any())
 
-    def branch(self, needed: Array, step: Callable[[State], State], state: State) -> State:
+    def branch(self, needed: Native, step: Callable[[State], State], state: State) -> State:
         if self.readable(needed):
             return super().branch(needed, step, state)
         return lax.cond(_any_under_vmap(needed), step, lambda state: state, state)
@@ -92,7 +93,7 @@ class JaxBackend(Backend):
         self,
         step: Callable[[Any, State], State],
         state: State,
-        needed: Callable[[State], Array],
+        needed: Callable[[State], Native],
         limit: Any,
         *,
         cheap: bool = False,
@@ -120,7 +121,7 @@ class JaxBackend(Backend):
     def ready(self, values: State) -> State:
         return values if self.on_gpu else jax.block_until_ready(values)
 
-    def fold(self, kernel: Kernel, combine: Kernel, arrays: Sequence[Array], size: int) -> Any:
+    def fold(self, kernel: Kernel, combine: Kernel, arrays: Sequence[Native], size: int) -> Any:
         """As the default, for kernels whose ``combine`` has zeros as its identity."""
         m = arrays[0].shape[-2]
         count = m // size
@@ -130,24 +131,24 @@ class JaxBackend(Backend):
         zeros = jax.tree.map(jnp.zeros_like, shapes)
         run = math.isqrt(count)  # two levels of sums, for the rounding error
 
-        def add_block(index: Array, total: Any) -> Any:
+        def add_block(index: Native, total: Any) -> Any:
             return combine(total, kernel(*_block(arrays, index * size, size)))
 
-        def add_run(index: Array, total: Any) -> Any:
+        def add_run(index: Native, total: Any) -> Any:
             stop = jnp.minimum((index + 1) * run, count)
             return combine(total, lax.fori_loop(index * run, stop, add_block, zeros))
 
         total = lax.fori_loop(0, -(-count // run), add_run, zeros)
         return combine(total, kernel(*self.rows(arrays, count * size, m))) if m % size else total
 
-    def map(self, kernel: Kernel, arrays: Sequence[Array], size: int) -> Array:
+    def map(self, kernel: Kernel, arrays: Sequence[Native], size: int) -> Native:
         m = arrays[0].shape[-2]
         if m < 2 * size or self.mesh:
             return kernel(*arrays)
         one = jax.eval_shape(lambda: kernel(*_block(arrays, 0, size)))
 
         # Slices are clamped, so the last block overlaps the one before it.
-        def write(index: Array, out: Array) -> Array:
+        def write(index: Native, out: Native) -> Native:
             piece = kernel(*_block(arrays, index * size, size))
             return lax.dynamic_update_slice_in_dim(out, piece, index * size, axis=-2)
 
@@ -155,13 +156,13 @@ class JaxBackend(Backend):
         return lax.fori_loop(0, -(-m // size), write, out)
 
     def across(
-        self, kernel: Kernel, merge: Kernel, arrays: Sequence[Array], args: tuple[Any, ...]
+        self, kernel: Kernel, merge: Kernel, arrays: Sequence[Native], args: tuple[Any, ...]
     ) -> Any:
         if not self.mesh:
             return kernel(arrays, args)
         return self.run(_across_shards, (self, kernel, merge, arrays, args))
 
-    def cross(self, a: Array, b: Array) -> Array:
+    def cross(self, a: Native, b: Native) -> Native:
         if self.on_gpu or max(a.shape[-1], b.shape[-1]) <= 8:  # XLA would add these up in one run
             return super().cross(a, b)
         left = a.mT
@@ -175,28 +176,28 @@ class JaxBackend(Backend):
     def joins(self, m: int, n: int) -> bool:
         return n <= 128
 
-    def cholesky(self, a: Array) -> Array:
+    def cholesky(self, a: Native) -> Native:
         return lax.linalg.cholesky(a, symmetrize_input=False).mT
 
-    def invert_upper(self, r: Array) -> Array:
+    def invert_upper(self, r: Native) -> Native:
         identity = jnp.broadcast_to(jnp.eye(r.shape[-1], dtype=r.dtype), r.shape)
         return lax.linalg.triangular_solve(r, identity, left_side=True, lower=False)
 
-    def qr_upper(self, a: Array) -> Array:
+    def qr_upper(self, a: Native) -> Native:
         return jnp.linalg.qr(a, mode="r")
 
-    def detach(self, x: Array) -> Array:
+    def detach(self, x: Native) -> Native:
         return x if self.readable(x) else lax.stop_gradient(x)
 
     def with_derivative(
-        self, values: tuple[Array, ...], model: Kernel, constants: Any, inputs: tuple[Array, ...]
-    ) -> tuple[Array, ...]:
+        self, values: tuple[Native, ...], model: Kernel, constants: Any, inputs: tuple[Native, ...]
+    ) -> tuple[Native, ...]:
         if all(map(self.readable, inputs)):
             return values
         return tuple(_as_if(model, values, constants, inputs))
 
-    def implicit(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
-        def solve(jacobian: Kernel, b: Array) -> Array:
+    def implicit(self, function: Kernel, x: Native, inputs: tuple[Native, ...]) -> Native:
+        def solve(jacobian: Kernel, b: Native) -> Native:
             return 2 * b - jacobian(b)
 
         return lax.custom_root(
@@ -206,7 +207,7 @@ class JaxBackend(Backend):
             lambda jacobian, b: lax.custom_linear_solve(jacobian, b, solve, solve),
         )
 
-    def autodiff(self, function: Kernel, args: tuple[Array, ...]) -> tuple[Array, ...]:
+    def autodiff(self, function: Kernel, args: tuple[Native, ...]) -> tuple[Native, ...]:
         return tuple(jax.grad(function, tuple(range(len(args))))(*args))
 
     def register(self, record: type, fields: Sequence[str], static: Sequence[str]) -> None:
@@ -237,12 +238,12 @@ def _run(function: Kernel, static: Any, traced: list[Any]) -> Any:
     return function(*_join(static, traced))
 
 
-def _block(arrays: Sequence[Array], start: Any, size: int) -> list[Array]:
+def _block(arrays: Sequence[Native], start: Any, size: int) -> list[Native]:
     return [None if x is None else lax.dynamic_slice_in_dim(x, start, size, -2) for x in arrays]
 
 
 @jax.custom_batching.custom_vmap
-def _any_under_vmap(flags: Array) -> Array:
+def _any_under_vmap(flags: Native) -> Native:
     """One answer for the whole batch: on a batched predicate, ``cond`` runs both branches."""
     return jnp.any(flags)
 
@@ -263,7 +264,7 @@ def _as_if_jvp(model: Kernel, primals: Any, tangents: Any) -> Any:
     return _as_if(model, *primals), tangent
 
 
-def _row_axes(x: Array) -> tuple[Any, tuple[str, ...]]:
+def _row_axes(x: Native) -> tuple[Any, tuple[str, ...]]:
     """The mesh that ``x`` is spread over, and the axes of it that are to divide the rows."""
     sharding = (jax.typeof(x) if isinstance(x, jax.core.Tracer) else x).sharding
     mesh = getattr(sharding, "mesh", None)
@@ -277,12 +278,12 @@ def _row_axes(x: Array) -> tuple[Any, tuple[str, ...]]:
 
 
 def _across_shards(
-    backend: JaxBackend, kernel: Kernel, merge: Kernel, arrays: Sequence[Array], args: Any
+    backend: JaxBackend, kernel: Kernel, merge: Kernel, arrays: Sequence[Native], args: Any
 ) -> Any:
     static, traced = _split(args)
     by_rows, whole = PartitionSpec(backend.axes), PartitionSpec()
 
-    def on_shard(arrays: Sequence[Array], traced: list[Any]) -> Any:
+    def on_shard(arrays: Sequence[Native], traced: list[Any]) -> Any:
         results = lax.all_gather(kernel(arrays, _join(static, traced)), backend.axes)
         count = len(jax.tree.leaves(results)[0])
         each = (jax.tree.map(lambda x, i=i: x[i], results) for i in range(count))

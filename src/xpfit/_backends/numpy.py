@@ -12,7 +12,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from xpfit._backends import blas, lanes
-from xpfit._backends.standard import Array, Backend, Kernel
+from xpfit._backends.standard import Backend
+from xpfit._backends.types import Kernel, Native
 
 _NARROW = 16  # NumPy's inner loop is slow over rows shorter than this
 _SYRK = 96  # from this many columns, syrk beats BLAS's kernels for small matrices
@@ -31,7 +32,7 @@ class _Namespace:
     zeros_like = staticmethod(lambda x: np.zeros(x.shape, x.dtype))
 
     @staticmethod
-    def clip(x: Array, min: float = -math.inf, max: float = math.inf) -> Array:
+    def clip(x: Native, min: float = -math.inf, max: float = math.inf) -> Native:
         return np.minimum(np.maximum(x, min), max)
 
     def __getattr__(self, name: str) -> Any:
@@ -56,33 +57,33 @@ class NumpyBackend(Backend):
             return None
         return np.dtype(np.float32) if dtype.kind == "f" and dtype.itemsize <= 4 else self.widest
 
-    def cast(self, x: Array, dtype: Any = None) -> Array:
+    def cast(self, x: Native, dtype: Any = None) -> Native:
         return x.astype(self.widest if dtype is None else dtype, copy=False)
 
-    def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
+    def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Native:
         out = np.empty(shape, self.widest if dtype is None else dtype)
         out.fill(value)
         return out
 
-    def diagonal(self, values: Array) -> Array:
+    def diagonal(self, values: Native) -> Native:
         *stack, _, n = values.shape
         out = np.zeros((*stack, 1, n * n), values.dtype)
         out[..., :: n + 1] = values
         return out.reshape(*stack, n, n)
 
-    def diagonal_of(self, a: Array) -> Array:
+    def diagonal_of(self, a: Native) -> Native:
         return a.diagonal(0, -2, -1)[..., None, :]
 
-    def from_numpy(self, x: Array, dtype: Any = None) -> Array:
+    def from_numpy(self, x: Native, dtype: Any = None) -> Native:
         return np.asarray(x, dtype=dtype)
 
-    def to_numpy(self, x: Array) -> Array:
+    def to_numpy(self, x: Native) -> Native:
         return np.asarray(x)
 
-    def scalar(self, x: Array) -> Array:
+    def scalar(self, x: Native) -> Native:
         return x[()]
 
-    def any(self, flags: Array) -> bool:
+    def any(self, flags: Native) -> bool:
         return bool(np.count_nonzero(flags))
 
     def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
@@ -107,7 +108,7 @@ class NumpyBackend(Backend):
     def joins(self, m: int, n: int) -> bool:
         return m < 1024 or m * n < 1 << 15
 
-    def shifted(self, x: Array, shift: Array, scale: Array, dtype: Any) -> Array:
+    def shifted(self, x: Native, shift: Native, scale: Native, dtype: Any) -> Native:
         rows, n = x.shape[-2:]
         if shift is None or n == 1 or x.size < 8192:
             return super().shifted(x, shift, scale, dtype)
@@ -129,7 +130,7 @@ class NumpyBackend(Backend):
         out = self.cast(out, dtype)
         return out if scale is None else np.multiply(out, scale, out=out)
 
-    def working_copy(self, x: Array) -> Array:
+    def working_copy(self, x: Native) -> Native:
         return np.asarray(x.mT, self.widest, "C").mT if x.shape[-1] <= _NARROW else self.cast(x)
 
     def run_length(self, narrower: int, wider: int) -> int:
@@ -137,7 +138,7 @@ class NumpyBackend(Backend):
             return sys.maxsize
         return 512 if narrower * wider <= 1024 else 256 if narrower * wider <= 3600 else 128
 
-    def panels(self, a: Array) -> tuple[Array, ...]:
+    def panels(self, a: Native) -> tuple[Native, ...]:
         n, widest = a.shape[-1], _SYRK * (3 if a.dtype == self.widest else 1)
         if n >= widest or not blas.has_small_kernels():
             return (self.cross(a, a),)
@@ -145,12 +146,12 @@ class NumpyBackend(Backend):
         edges = [*range(0, n - 1, 16 if n < _SYRK else 32), n - 1, n]
         return tuple(self.cross(a[..., i:j], a[..., i:]) for i, j in itertools.pairwise(edges))
 
-    def squares(self, a: Array) -> Array:
+    def squares(self, a: Native) -> Native:
         if a.size > 4096 and a.strides[-2] != a.itemsize:
             return np.einsum("...ij,...ij->...j", a, a)[..., None, :]
         return self.xp.vecdot(a, a, axis=-2, keepdims=True)
 
-    def invert_upper(self, r: Array) -> Array:
+    def invert_upper(self, r: Native) -> Native:
         n = r.shape[-1]
         if n < 48:
             return super().invert_upper(r)
@@ -171,17 +172,21 @@ class NumpyBackend(Backend):
         spread(substitute, range(step, n, step)[::-1], n)
         return out
 
-    def qr_upper(self, a: Array) -> Array:
+    def qr_upper(self, a: Native) -> Native:
         return np.linalg.qr(a, mode="r")
 
 
-def _solver(block: Array, inverse: Array) -> Kernel:
+def _solver(block: Native, inverse: Native) -> Kernel:
     """Solves by a triangular block. A product with its inverse is quicker, but can cancel."""
     cancellation = np.abs(block) @ np.abs(inverse).sum(axis=-1, keepdims=True)
     invertible = np.isfinite(cancellation).all(axis=-2, keepdims=True)
     if not (invertible & (cancellation > 256)).any():
         return functools.partial(np.matmul, inverse)
     return functools.partial(np.linalg.solve, np.where(invertible, block, np.eye(block.shape[-1])))
+
+
+def _is_dense(x: Native) -> bool:
+    return isinstance(x, np.ndarray)
 
 
 class SparseBackend(NumpyBackend):
@@ -193,31 +198,31 @@ class SparseBackend(NumpyBackend):
     def __reduce__(self) -> str:
         return "SPARSE"
 
-    def dense(self, x: Array) -> Array:
-        return x if isinstance(x, np.ndarray) else x.toarray()
+    def dense(self, x: Native) -> Native:
+        return x if _is_dense(x) else x.toarray()
 
     def joins(self, m: int, n: int) -> bool:
         return False
 
-    def transposed(self, x: Array) -> Array:
+    def transposed(self, x: Native) -> Native:
         return x.T.tocsr()
 
-    def rows(self, arrays: Sequence[Array], start: int, stop: int) -> list[Array]:
+    def rows(self, arrays: Sequence[Native], start: int, stop: int) -> list[Native]:
         return [None if x is None else x[start:stop] for x in arrays]
 
-    def cross(self, a: Array, b: Array) -> Array:
-        if isinstance(a, np.ndarray) and isinstance(b, np.ndarray):
+    def cross(self, a: Native, b: Native) -> Native:
+        if _is_dense(a) and _is_dense(b):
             return super().cross(a, b)
         return self.cast(self.dense(a.T @ b))
 
-    def panels(self, a: Array) -> tuple[Array, ...]:
-        return super().panels(a) if isinstance(a, np.ndarray) else (self.cross(a, a),)
+    def panels(self, a: Native) -> tuple[Native, ...]:
+        return super().panels(a) if _is_dense(a) else (self.cross(a, a),)
 
-    def squares(self, a: Array) -> Array:
-        return super().squares(a) if isinstance(a, np.ndarray) else (a * a).sum(axis=0)[None, :]
+    def squares(self, a: Native) -> Native:
+        return super().squares(a) if _is_dense(a) else (a * a).sum(axis=0)[None, :]
 
-    def peaks(self, a: Array) -> Array:
-        if isinstance(a, np.ndarray):
+    def peaks(self, a: Native) -> Native:
+        if _is_dense(a):
             return super().peaks(a)
         out, entries = np.zeros(a.shape[1], a.dtype), a.tocoo()
         np.maximum.at(out, entries.col, np.abs(entries.data))

@@ -9,9 +9,7 @@ from typing import Any, ClassVar, TypeVar, cast
 import numpy as np
 
 from xpfit._backends.algebra import Algebra
-from xpfit._backends.arrays import Array, Kernel, Native, Number
-
-__all__ = ["Array", "Backend", "Kernel", "Native", "Number", "State"]
+from xpfit._backends.types import Array, Kernel, Number
 
 State = TypeVar("State")
 
@@ -27,7 +25,7 @@ class Backend(Algebra):
         """Full matmul precision, and silence about the overflows that a fit checks for itself."""
         return np.errstate(all="ignore")
 
-    def readable(self, x: Array) -> bool:
+    def readable(self, x: Number | None) -> bool:
         return True
 
     def run(self, function: Kernel, args: tuple[Any, ...]) -> Any:
@@ -149,7 +147,7 @@ class Backend(Algebra):
 
     # Derivatives
 
-    def detach(self, x: Array) -> Array:
+    def detach(self, x: State) -> State:
         return x
 
     def has_graph(self, x: Array) -> bool:
@@ -157,12 +155,12 @@ class Backend(Algebra):
         return False
 
     def with_derivative(
-        self, values: tuple[Array, ...], model: Kernel, constants: Any, inputs: tuple[Array, ...]
+        self, values: tuple[Array, ...], model: Kernel, constants: Any, inputs: tuple[Any, ...]
     ) -> tuple[Array, ...]:
         """``values``, to be differentiated as if they were ``model(constants, *inputs)``."""
         return values
 
-    def implicit(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
+    def implicit(self, function: Kernel, x: Array, inputs: tuple[Any, ...]) -> Array:
         """``x``, to be differentiated as the root of ``function(x, *inputs)``.
 
         The function's Jacobian by ``x`` must be close to the identity there.

@@ -10,7 +10,8 @@ from array_api_compat import torch as xp
 from torch.autograd import forward_ad
 
 from xpfit._backends.settings import SETTINGS
-from xpfit._backends.standard import Array, Backend, Kernel
+from xpfit._backends.standard import Backend
+from xpfit._backends.types import Kernel, Native
 
 
 class _IeeeProducts:
@@ -53,7 +54,7 @@ class TorchBackend(Backend):
     autodiff_name: ClassVar[str | None] = "torch.autograd"
 
     @classmethod
-    def of(cls, x: Array) -> Self:
+    def of(cls, x: Native) -> Self:
         if x.layout != torch.strided:
             raise TypeError("sparse PyTorch tensors are not supported; pass a SciPy sparse matrix")
         return cls(xp, x.device, torch.float32 if x.device.type == "mps" else torch.float64)
@@ -62,10 +63,10 @@ class TorchBackend(Backend):
     def on_gpu(self) -> bool:
         return bool(self.device.type != "cpu")
 
-    def to_numpy(self, x: Array) -> Array:
+    def to_numpy(self, x: Native) -> Native:
         return (x.float() if x.dtype == torch.bfloat16 else x).numpy(force=True)
 
-    def to_device(self, x: Array, dtype: Any) -> Array:
+    def to_device(self, x: Native, dtype: Any) -> Native:
         return x.to(self.device, dtype)
 
     def free_memory(self) -> int:
@@ -92,8 +93,8 @@ class TorchBackend(Backend):
         return n <= 64
 
     def joint_gram(
-        self, columns: Sequence[tuple[Array, Array]], last: Array, weighted: bool
-    ) -> Array:
+        self, columns: Sequence[tuple[Native, Native]], last: Native, weighted: bool
+    ) -> Native:
         widths = [x.shape[-1] for x, _ in columns]
         whole = last.new_empty((*last.shape[:-1], sum(widths) + 1))
         *parts, ones = whole.split([*widths, 1], dim=-1)
@@ -105,31 +106,31 @@ class TorchBackend(Backend):
         ones.fill_(1)
         return self.symmetric(self.panels(whole.mul_(last) if weighted else whole))
 
-    def cholesky(self, a: Array) -> Array:
+    def cholesky(self, a: Native) -> Native:
         lower, failed = torch.linalg.cholesky_ex(a)
         return torch.where(failed[..., None, None] == 0, lower.mT, torch.nan)
 
-    def invert_upper(self, r: Array) -> Array:
+    def invert_upper(self, r: Native) -> Native:
         identity = torch.eye(r.shape[-1], dtype=r.dtype, device=r.device)
         return torch.linalg.solve_triangular(r, identity, upper=True)
 
-    def qr_upper(self, a: Array) -> Array:
+    def qr_upper(self, a: Native) -> Native:
         return torch.linalg.qr(a, mode="r").R
 
-    def svd(self, a: Array) -> tuple[Array, Array, Array]:
+    def svd(self, a: Native) -> tuple[Native, Native, Native]:
         # CUDA's default, Jacobi's method, stops short of full accuracy.
         driver = "gesvd" if self.device.type == "cuda" else None
         return torch.linalg.svd(a.nan_to_num(0.0, 0.0, 0.0), full_matrices=False, driver=driver)
 
-    def detach(self, x: Array) -> Array:
+    def detach(self, x: Native) -> Native:
         return x.detach() if isinstance(x, torch.Tensor) else x
 
-    def has_graph(self, x: Array) -> bool:
+    def has_graph(self, x: Native) -> bool:
         return isinstance(x, torch.Tensor) and x.requires_grad and torch.is_grad_enabled()
 
     def with_derivative(
-        self, values: tuple[Array, ...], model: Kernel, constants: Any, inputs: tuple[Array, ...]
-    ) -> tuple[Array, ...]:
+        self, values: tuple[Native, ...], model: Kernel, constants: Any, inputs: tuple[Native, ...]
+    ) -> tuple[Native, ...]:
         tensors = [x for x in inputs if isinstance(x, torch.Tensor)]
         if any(forward_ad.unpack_dual(x).tangent is not None for x in tensors):
             raise NotImplementedError("PyTorch's forward mode is not supported; use backward()")
@@ -142,10 +143,10 @@ class TorchBackend(Backend):
 
         return tuple(_AsIf.apply(self, flat_model, len(values), *values, *constants, *inputs))
 
-    def implicit(self, function: Kernel, x: Array, inputs: tuple[Array, ...]) -> Array:
+    def implicit(self, function: Kernel, x: Native, inputs: tuple[Native, ...]) -> Native:
         return _Root.apply(function, x.detach(), *inputs)
 
-    def autodiff(self, function: Kernel, args: tuple[Array, ...]) -> tuple[Array, ...]:
+    def autodiff(self, function: Kernel, args: tuple[Native, ...]) -> tuple[Native, ...]:
         return tuple(torch.func.grad(function, tuple(range(len(args))))(*args))
 
 
@@ -154,7 +155,7 @@ def _pull_back(function: Kernel, inputs: tuple[Any, ...], cotangent: Any, wanted
     places = [place for place, want in enumerate(wanted) if want]
 
     # Unlike vjp, grad goes backward while its own level is alive, which nested rules need.
-    def paired(*values: Array) -> Array:
+    def paired(*values: Native) -> Native:
         given = dict(zip(places, values, strict=True))
         outputs = function(*(given.get(place, x) for place, x in enumerate(inputs)))
         pairs = (
@@ -193,7 +194,7 @@ class _AsIf(torch.autograd.Function):
         _save(ctx, inputs)
 
     @staticmethod
-    def backward(ctx: Any, *cotangents: Array) -> Any:
+    def backward(ctx: Any, *cotangents: Native) -> Any:
         backend, model, _, *inputs = _saved(ctx)
         with backend.scope():
             pulled = _pull_back(model, tuple(inputs), cotangents, ctx.needs_input_grad[3:])
@@ -206,18 +207,18 @@ class _Root(torch.autograd.Function):
     generate_vmap_rule = True
 
     @staticmethod
-    def forward(function: Kernel, x: Array, *inputs: Any) -> Array:
+    def forward(function: Kernel, x: Native, *inputs: Any) -> Native:
         return x.clone()
 
     @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Array) -> None:
+    def setup_context(ctx: Any, inputs: tuple[Any, ...], output: Native) -> None:
         _save(ctx, (inputs[0], output, *inputs[2:]))
 
     @staticmethod
-    def backward(ctx: Any, cotangent: Array) -> Any:
+    def backward(ctx: Any, cotangent: Native) -> Any:
         function, x, *inputs = _saved(ctx)
 
-        def adjoint(v: Array, cotangent: Array, x: Array, *inputs: Any) -> Array:
+        def adjoint(v: Native, cotangent: Native, x: Native, *inputs: Any) -> Native:
             return _pull_back(function, (x, *inputs), v, [True])[0] - cotangent
 
         v = cotangent - adjoint(cotangent, cotangent, x, *inputs)

@@ -5,17 +5,17 @@ import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from xpfit._backends import LIBRARIES, Array, Backend
+from xpfit._backends import LIBRARIES, Backend, Native
 from xpfit._solvers.gradient_descent import gradient_descent
 from xpfit._solvers.normal_equation import normal_equation
 
-Call = Callable[[], tuple[Array, Array]]
+Call = Callable[[], tuple[Native, Native]]
 
 
 class Setup(NamedTuple):
     backend: Backend
-    X: Array
-    y: Array
+    X: Native
+    y: Native
     rate: float
     epochs: int
 
@@ -29,7 +29,7 @@ class Contender(NamedTuple):
 
 
 def _ours(solver: Callable[..., Any], setup: Setup, **options: Any) -> Call:
-    def call() -> tuple[Array, Array]:
+    def call() -> tuple[Native, Native]:
         fit = solver(setup.X, setup.y, **options)
         return fit.intercept, fit.coef
 
@@ -41,7 +41,7 @@ def _our_epochs(setup: Setup) -> Call:
     return _ours(gradient_descent, setup, **plain)
 
 
-def _with_ones(setup: Setup, solve: Callable[[Array, Array], Array]) -> Call:
+def _with_ones(setup: Setup, solve: Callable[[Native, Native], Native]) -> Call:
     """The column of ones is added beforehand, off the peer's clock."""
     be, X, y = setup[:3]
     A = be.xp.concatenate([be.xp.ones_like(X[:, :1]), X], axis=1)
@@ -61,8 +61,8 @@ def _lstsq(setup: Setup) -> Call:
 
 
 def _textbook(setup: Setup) -> Call:
-    def descend(A: Array, y: Array) -> Array:
-        def epoch(_: Any, theta: Array) -> Array:
+    def descend(A: Native, y: Native) -> Native:
+        def epoch(_: Any, theta: Native) -> Native:
             return theta - setup.rate / len(A) * ((A @ theta - y) @ A)
 
         theta = setup.backend.xp.zeros_like(A[0])

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 
 
 class Case(NamedTuple):
@@ -20,7 +20,7 @@ class Case(NamedTuple):
         return self.m * self.n * np.dtype(self.dtype).itemsize
 
 
-def generate(case: Case) -> tuple[Array, Array]:
+def generate(case: Case) -> tuple[Native, Native]:
     """Normal columns with means from 1 to 5, and a noisy linear y. The same in every process."""
     (m, n, dtype, condition), rng = case, np.random.default_rng(0)
     X, y = np.empty((m, n), dtype), np.empty(m, dtype)
@@ -36,7 +36,7 @@ def generate(case: Case) -> tuple[Array, Array]:
     return X, y
 
 
-def _blocks(X: Array) -> Iterator[slice]:
+def _blocks(X: Native) -> Iterator[slice]:
     size = max(1_000_000 // X.shape[1], 2000)
     return (slice(start, start + size) for start in range(0, len(X), size))
 
@@ -49,7 +49,7 @@ class Reference(NamedTuple):
     rate: float  # half of the largest at which the textbook loop is stable
 
 
-def reference(X: Array, y: Array, epochs: int) -> Reference:
+def reference(X: Native, y: Native, epochs: int) -> Reference:
     m, n = X.shape
     mean, y_mean = X.mean(axis=0, dtype=float), y.mean(dtype=float)
     if m <= n + 1:
@@ -75,13 +75,13 @@ def reference(X: Array, y: Array, epochs: int) -> Reference:
 class _Wide(NamedTuple):
     """The Hessian of wide data, which is too large to form."""
 
-    A: Array
+    A: Native
 
-    def __matmul__(self, theta: Array) -> Array:
+    def __matmul__(self, theta: Native) -> Native:
         return self.A.T @ (self.A @ theta) / len(self.A)
 
 
-def _refined(X: Array, y: Array, mean: Array, inverse: Array) -> Array:
+def _refined(X: Native, y: Native, mean: Native, inverse: Native) -> Native:
     """Iterative refinement with the residual in long double."""
     coef, y_mean, last = np.zeros(len(mean)), y.mean(dtype=np.longdouble), math.inf
     for _ in range(10):
@@ -94,7 +94,7 @@ def _refined(X: Array, y: Array, mean: Array, inverse: Array) -> Array:
     return coef
 
 
-def error(theta: Array, truth: Array, X: Array) -> float:
+def error(theta: Native, truth: Native, X: Native) -> float:
     """The relative error of the coefficients or, where they are not unique, of the predictions."""
     theta, truth = np.asarray(theta, float), np.asarray(truth)
     if X.shape[0] <= X.shape[1] + 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pyarrow as pa
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._cli import numbers
 from xpfit._cli.block import Block, as_text
 from xpfit._cli.cells import LONGEST, MEASURE, is_figure
@@ -23,7 +23,7 @@ _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d)|\d\d,)|(?<![\d,])(0|\d{4,}),")
 _SURELY_THOUSANDS = re.compile(r",\d{3}[,.]|[$£¥₹₩].*,")
 
 
-def on_first_bad_cell(table: Table, block: Block, columns: Sequence[Column], bad: Array) -> str:
+def on_first_bad_cell(table: Table, block: Block, columns: Sequence[Column], bad: Native) -> str:
     """``bad`` marks the cells of these columns that could not be read."""
     found = np.argwhere(bad)[:_EVIDENCE]
     place, column = found[0, 0], columns[found[0, 1]]

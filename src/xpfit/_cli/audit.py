@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._cli.block import Block, as_text
 from xpfit._cli.dialect import quoted
 from xpfit._cli.table import Table
@@ -114,7 +114,7 @@ class Audit:
             )
 
 
-def _share_alike(values: Array, sums: Array) -> float:
+def _share_alike(values: Native, sums: Native) -> float:
     alike = np.isclose(values, sums, rtol=1e-3, atol=0) & (sums != 0) & np.isfinite(sums)
     return float(alike.sum()) / max(alike.size, 1)
 

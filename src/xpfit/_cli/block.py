@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 
 Record = list[str]
 _PADDING = " \t\n\xa0\u202f\u3000"
@@ -15,12 +15,12 @@ _PADDING = " \t\n\xa0\u202f\u3000"
 
 class Block(NamedTuple):
     cells: pa.Table  # text, but for the numeric columns of a Parquet file
-    rows: Array  # the number of each row, from 1
-    lengths: Array  # the cells that each has, less empty ones beyond the table's width
-    values: Array = None  # the chosen columns as floats
-    labels: Array = None  # the word by which each row may be a total, or None
+    rows: Native  # the number of each row, from 1
+    lengths: Native  # the cells that each has, less empty ones beyond the table's width
+    values: Native = None  # the chosen columns as floats
+    labels: Native = None  # the word by which each row may be a total, or None
 
-    def take(self, chosen: Array) -> "Block":
+    def take(self, chosen: Native) -> "Block":
         if chosen.all():
             return self
         arrays = (None if x is None else x[chosen] for x in self[1:])
@@ -29,7 +29,7 @@ class Block(NamedTuple):
     def record(self, place: int) -> Record:
         return [as_text(column[place].as_py()) for column in self.cells.itercolumns()]
 
-    def reads(self, record: Record) -> Array:
+    def reads(self, record: Record) -> Native:
         """Whether each row is this one."""
         same = self.lengths <= self.cells.num_columns
         for column, cell in zip(self.cells.itercolumns(), record, strict=True):
@@ -46,12 +46,12 @@ class RowError(ValueError):
         self.row, self.message = row, message
 
 
-def whole_rows(cells: pa.Table, rows: Array = None) -> Block:
+def whole_rows(cells: pa.Table, rows: Native = None) -> Block:
     rows = np.arange(1, len(cells) + 1) if rows is None else rows
     return Block(cells, rows, np.full(len(cells), cells.num_columns))
 
 
-def from_records(records: Sequence[Record], rows: Array, width: int) -> Block:
+def from_records(records: Sequence[Record], rows: Native, width: int) -> Block:
     columns = zip(*((record + [""] * width)[:width] for record in records), strict=True)
     cells = pa.table([pa.array(column, pa.string()) for column in columns], column_names(width))
     lengths = [len(r) if any(r[width:]) else min(len(r), width) for r in records]

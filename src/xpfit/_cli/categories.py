@@ -7,7 +7,7 @@ import unicodedata
 import numpy as np
 import pyarrow as pa
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._cli import numbers
 from xpfit._cli.block import as_text
 from xpfit._cli.dialect import Dialect
@@ -17,7 +17,7 @@ def label(cell: object) -> str:
     return unicodedata.normalize("NFC", as_text(cell))
 
 
-def codes(column: pa.Array, levels: tuple[str, ...], dialect: Dialect) -> Array:
+def codes(column: pa.Array, levels: tuple[str, ...], dialect: Dialect) -> Native:
     """Each cell's place among the levels, with NaN for a gap and an infinity for any other."""
     encoded = column.combine_chunks().dictionary_encode(null_encoding="encode")
     labels, known = [*map(label, encoded.dictionary.to_pylist())], _codes(levels, dialect)

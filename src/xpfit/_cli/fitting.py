@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from xpfit._analysis.inference import summary
 from xpfit._analysis.summary import Summary
-from xpfit._backends import Array, Backend
+from xpfit._backends import Backend, Native
 from xpfit._cli import stream
 from xpfit._cli.table import Table
 from xpfit._data.array import to_host
@@ -30,7 +30,7 @@ class Outcome(NamedTuple):
     left_out: int
     units: dict[str, str]  # by column
     test: dict[str, float] | None
-    shown: Array  # a sample of the rows, with the target last, to draw
+    shown: Native  # a sample of the rows, with the target last, to draw
 
 
 @dataclasses.dataclass
@@ -43,9 +43,9 @@ class _Collector:
     rng: Any
     keys: Any  # draws the sample to plot, or None
     test: Accumulator = dataclasses.field(default_factory=Accumulator)
-    shown: Array = None  # with a random key as the first column
+    shown: Native = None  # with a random key as the first column
 
-    def training(self, batches: Iterator[Array]) -> Iterator[tuple[Array, Array]]:
+    def training(self, batches: Iterator[Native]) -> Iterator[tuple[Native, Native]]:
         for values in batches:
             if held := round(self.share * len(values)):
                 test, kept = np.split(self.rng.permutation(len(values)), [held])
@@ -55,11 +55,11 @@ class _Collector:
                 self._remember(values)
                 yield self._arrays(values)
 
-    def _arrays(self, values: Array) -> tuple[Array, Array]:
+    def _arrays(self, values: Native) -> tuple[Native, Native]:
         X, y = self.recipe.expand(values[:, :-1]), values[:, -1]
         return self.backend.from_numpy(X), self.backend.from_numpy(y)
 
-    def _remember(self, values: Array) -> None:
+    def _remember(self, values: Native) -> None:
         if self.keys:
             keyed = np.column_stack([self.keys.random(len(values)), values])
             pool = keyed if self.shown is None else np.concatenate([self.shown, keyed])
@@ -111,7 +111,7 @@ def _tested(fit: Fit, rows: Accumulator) -> dict[str, float]:
 def as_json(outcome: Outcome, notes: list[str]) -> dict[str, Any]:
     found, fit = outcome.summary, outcome.summary.fit
 
-    def by_name(names: Any, values: Array) -> dict[str, float | None]:
+    def by_name(names: Any, values: Native) -> dict[str, float | None]:
         return dict(zip(names, map(_number, to_host(values)), strict=True))
 
     return {

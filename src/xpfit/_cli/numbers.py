@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._cli.cells import ABBREVIATED
 from xpfit._cli.dialect import Dialect
 
@@ -21,14 +21,14 @@ def of_word(word: str) -> float:
     return float(word) if _NUMBER.fullmatch(word) else math.inf
 
 
-def _parsed(text: pa.Array) -> Array:
+def _parsed(text: pa.Array) -> Native:
     """The same for each cell."""
     if (values := if_plain(text)) is not None:
         return values
     return _floats(pc.if_else(pc.match_substring_regex(text, _NUMBER.pattern), text, "inf"))
 
 
-def if_plain(text: pa.Array) -> Array | None:
+def if_plain(text: pa.Array) -> Native | None:
     """The values, if every cell is a bare number: just those that Arrow reads as finite."""
     with contextlib.suppress(pa.ArrowInvalid):
         if np.isfinite(values := _floats(text)).all():
@@ -36,11 +36,11 @@ def if_plain(text: pa.Array) -> Array | None:
     return None
 
 
-def _floats(column: pa.Array) -> Array:
+def _floats(column: pa.Array) -> Native:
     return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
 
 
-def read(column: pa.Array, dialect: Dialect, *, truths: bool) -> Array:
+def read(column: pa.Array, dialect: Dialect, *, truths: bool) -> Native:
     """A column's values, with NaN for a missing cell and an infinity for one that is no number."""
     for word, digit in (("true", "1"), ("false", "0")) if truths else ():
         column = pc.replace_substring_regex(column, rf"(?i)^\s*{word}\s*$", digit)
@@ -100,7 +100,7 @@ def decimal_use(mark: str) -> str:
     return rf"^[^0-9]*0[{mark}]|[{mark}][0-9]{{1,2}}([^0-9{mark}]|$)"
 
 
-def spellings(column: pa.Array, values: Array, dialect: Dialect) -> set[str]:
+def spellings(column: pa.Array, values: Native, dialect: Dialect) -> set[str]:
     """The units and decimal marks of a column's numbers, among those that options allow."""
     marks = [mark for mark in ",." if dialect.decimal_comma and mark not in dialect.strip]
     signs = max(units(pa.array([dialect.strip])))

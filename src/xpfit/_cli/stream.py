@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._cli import advice, closing, totals
 from xpfit._cli.block import Block, RowError, as_text
 from xpfit._cli.cells import LIKE_GAPS, is_figure
@@ -157,7 +157,7 @@ def sample(table: Table) -> list[list[str]]:
     return found
 
 
-def batches(blocks: Iterable[Block], width: int) -> Iterator[Array]:
+def batches(blocks: Iterable[Block], width: int) -> Iterator[Native]:
     """The values, in runs that suit a fit of ``width`` columns. A short file gives a single one."""
     size = max(_BATCH_CELLS // width, _BATCH_ROWS)
     first, rest = [], (block.values for block in blocks)

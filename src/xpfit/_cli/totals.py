@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pyarrow.compute as pc
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._cli.block import Block
 from xpfit._cli.table import Table
 
@@ -19,7 +19,7 @@ _STATISTIC = (
 )
 
 
-def labels(table: Table, block: Block, plain: set[int]) -> Array:
+def labels(table: Table, block: Block, plain: set[int]) -> Native:
     """For each row, the words by which it may be a total. None if no row needs judging.
 
     The ``plain`` columns are known to hold numbers alone.
@@ -56,7 +56,7 @@ def is_sure(label: str) -> bool:
     return bool(re.fullmatch(_SURE, label, re.IGNORECASE))
 
 
-def to_drop(labels: Array) -> Array:
+def to_drop(labels: Native) -> Native:
     """Every labelled row, but for a statistic that has no other beside it: SD is South Dakota."""
     dropped, padded = labels != "", np.r_[[""], labels, [""]]
     for place in np.flatnonzero(dropped):

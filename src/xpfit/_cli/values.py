@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pyarrow as pa
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._cli import advice, categories, numbers
 from xpfit._cli.dialect import quoted
 from xpfit._cli.table import Table
@@ -24,13 +24,13 @@ class Converter:
         dressed = dialect.strip or dialect.decimal_comma or dialect.missing
         self._plain = bool(self._numeric) and table.typed is None and not dressed
 
-    def convert(self, cells: pa.Table) -> tuple[Array, set[int]]:
+    def convert(self, cells: pa.Table) -> tuple[Native, set[int]]:
         """The values, and the places of any columns that proved to hold bare numbers alone."""
         plain = self._at_once(cells)
         values = plain if plain is not None and not self.is_text.any() else self._each(cells, plain)
         return values.T, set() if plain is None else set(self._numeric)
 
-    def _at_once(self, cells: pa.Table) -> Array | None:
+    def _at_once(self, cells: pa.Table) -> Native | None:
         """One call reads all the numeric columns, until a block has a cell that needs more."""
         if not self._plain:
             return None
@@ -39,7 +39,7 @@ class Converter:
         self._plain = values is not None
         return None if values is None else values.reshape(len(self._numeric), -1)
 
-    def _each(self, cells: pa.Table, plain: Array | None) -> Array:
+    def _each(self, cells: pa.Table, plain: Native | None) -> Native:
         dialect, values = self.table.dialect, np.empty((len(self.columns), len(cells)))
         if plain is not None:
             values[~self.is_text] = plain

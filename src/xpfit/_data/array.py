@@ -6,11 +6,11 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from xpfit._backends import NUMPY, Array, Backend, backend_of, is_sparse
+from xpfit._backends import NUMPY, Backend, Native, backend_of, is_sparse
 from xpfit._data import frame
 
 
-def as_array(value: Any, name: str, beside: Array = None) -> Array:
+def as_array(value: Any, name: str, beside: Native = None) -> Native:
     """``value`` in its own library. Lists and scalars join the library of ``beside``."""
     array = value if type(value) is np.ndarray else _convert(value, name, beside)
     if backend_for(array).floating(array.dtype) is not None:
@@ -23,7 +23,7 @@ def as_array(value: Any, name: str, beside: Array = None) -> Array:
     raise TypeError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
 
 
-def _convert(value: Any, name: str, beside: Array) -> Array:
+def _convert(value: Any, name: str, beside: Native) -> Native:
     masked = sys.modules.get("numpy.ma")
     if masked and isinstance(value, masked.MaskedArray):
         raise TypeError(f"{name} is a masked array; leave out the masked rows or fill them")
@@ -46,14 +46,14 @@ def _convert(value: Any, name: str, beside: Array) -> Array:
     return backend_for(beside).from_numpy(np.asarray(as_array(array, name), dtype=float))
 
 
-def backend_for(x: Array) -> Backend:
+def backend_for(x: Native) -> Backend:
     """The backend that computes on ``x``, or on the pieces that ``x`` is made of."""
     if type(x) is np.ndarray or isinstance(x, frame.Columns) or compat.is_dask_array(x):
         return NUMPY
     return backend_of(x)
 
 
-def check_together(X: Array, other: Array, name: str, first: str = "X") -> None:
+def check_together(X: Native, other: Native, name: str, first: str = "X") -> None:
     """Refuse arrays of different libraries or devices."""
     be, other_be = backend_for(X), backend_for(other)
     if be is other_be is NUMPY:
@@ -70,14 +70,14 @@ def check_together(X: Array, other: Array, name: str, first: str = "X") -> None:
         )
 
 
-def to_host(x: Any) -> Array:
+def to_host(x: Any) -> Native:
     """Any array, frame or list as a NumPy array."""
     array = as_array(x, "the array")
     be = backend_for(array)
     return be.to_numpy(be.dense(array))
 
 
-def moved(x: Array, target: Array, dtype: Any) -> Array:
+def moved(x: Native, target: Native, dtype: Any) -> Native:
     """``x`` in the library, on the device and with the dtype in which ``target`` is computed."""
     be, own = backend_for(target), backend_for(x)
     if own is be is NUMPY or (

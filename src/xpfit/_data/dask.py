@@ -10,8 +10,8 @@ import dask
 import dask.array as da
 import numpy as np
 
-from xpfit._backends import NUMPY, Array
-from xpfit._backends.standard import Kernel
+from xpfit._backends import NUMPY, Native
+from xpfit._backends.types import Kernel
 from xpfit._data.rows import Arguments, Merge, Result, Rows
 from xpfit._data.source import Source
 
@@ -34,7 +34,7 @@ class DaskSource(Source):
     def reduce(
         self, kernel: Callable[[Rows, *Arguments], Result], merge: Merge[Result], *args: *Arguments
     ) -> Result:
-        _, X, y, weights, units = self.rows
+        (X, y, weights), units = self.rows.arrays, self.rows.units
         # Unoptimised, the three arrays share the tasks that they have in common.
         chunks = [
             [None] * X.numblocks[0] if x is None else x.to_delayed(optimize_graph=False)[:, 0]
@@ -52,13 +52,13 @@ class DaskSource(Source):
         return result
 
 
-def _on_chunk(kernel: Kernel, units: Any, args: Any, X: Array, y: Array, weights: Array) -> Any:
+def _on_chunk(kernel: Kernel, units: Any, args: Any, X: Native, y: Native, weights: Native) -> Any:
     _check_chunks(X, y, weights)
     with NUMPY.scope():
         return kernel(Rows(NUMPY, X, y, weights, units), *args) if len(X) else None
 
 
-def _check_chunks(X: Array, y: Array, weights: Array) -> None:
+def _check_chunks(X: Native, y: Native, weights: Native) -> None:
     for name, chunk in (("X", X), ("y", y), ("weights", weights)):
         if chunk is not None and type(chunk) not in (np.ndarray, np.memmap):
             raise TypeError(f"{name} has chunks of {type(chunk).__name__}; they must be ndarrays")
@@ -75,11 +75,11 @@ def _together(merge: Kernel, *results: Any) -> Any:
         return functools.reduce(functools.partial(merge, NUMPY), present) if present else None
 
 
-def with_known_columns(x: Array) -> Array:
+def with_known_columns(x: Native) -> Native:
     return x.copy().compute_chunk_sizes() if x.ndim == 2 and math.isnan(x.shape[1]) else x
 
 
-def aligned(*arrays: Array) -> list[Array]:
+def aligned(*arrays: Native) -> list[Native]:
     """The arrays, of which any may be None or NumPy's, with the row chunks of the first."""
     given = [None if x is None else with_known_columns(da.asarray(x)) for x in arrays]
     present = [x for x in given if x is not None]
@@ -88,9 +88,9 @@ def aligned(*arrays: Array) -> list[Array]:
     unknown = [math.isnan(x.shape[0]) for x in present]
     if any(unknown) and not (all(unknown) and len({x.numblocks[0] for x in present}) == 1):
         given = [None if x is None else x.copy().compute_chunk_sizes() for x in given]
-    first: Array = given[0]
+    first: Native = given[0]
 
-    def like_first(x: Array) -> Array:
+    def like_first(x: Native) -> Native:
         chunks = {1: -1} if x.ndim == 2 else {}
         return x.rechunk(chunks | ({0: first.chunks[0]} if x.shape[0] == first.shape[0] else {}))
 

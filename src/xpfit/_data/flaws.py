@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from xpfit._backends import Array, Backend
+from xpfit._backends import Backend, Native
 from xpfit._data.array import backend_for
 from xpfit._data.rows import Rows
 from xpfit._data.source import Data, Source
@@ -22,7 +22,7 @@ class _Search(NamedTuple):
     flaw: _Flaw | None
 
 
-def check_finite(source: Source, results: Sequence[Array], name: str = "X") -> None:
+def check_finite(source: Source, results: Sequence[Native], name: str = "X") -> None:
     """If a result that can be read is not finite, raise the error that says why."""
     be = source.backend
     for result in map(be.detach, results):
@@ -67,7 +67,7 @@ def check_values(source: Source, name: str = "X") -> None:
 
 
 def _search(rows: Rows) -> _Search:
-    def not_finite(x: Array) -> Array:
+    def not_finite(x: Native) -> Native:
         return ~np.isfinite(x)
 
     flaw = (
@@ -78,7 +78,7 @@ def _search(rows: Rows) -> _Search:
     return _Search(rows.X.shape[-2], flaw)
 
 
-def _find(argument: str, x: Array, is_bad: Callable[[Array], Array]) -> _Flaw | None:
+def _find(argument: str, x: Native, is_bad: Callable[[Native], Native]) -> _Flaw | None:
     if x is None:
         return None
     be = backend_for(x)

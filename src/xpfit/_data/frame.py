@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 
 
 class Columns:
@@ -15,16 +15,16 @@ class Columns:
 
     ndim = 2
 
-    def __init__(self, columns: Sequence[Array]) -> None:
+    def __init__(self, columns: Sequence[Native]) -> None:
         self._columns = columns
         self.shape = (len(columns[0]), len(columns))
         self.dtype = np.result_type(*columns)
 
-    def __getitem__(self, index: tuple[Any, Any, slice]) -> Array:
+    def __getitem__(self, index: tuple[Any, Any, slice]) -> Native:
         return np.moveaxis(np.stack([column[index[1]] for column in self._columns]), 0, -1)
 
 
-def assembled(X: Array) -> Array:
+def assembled(X: Native) -> Native:
     return X[..., :, :] if isinstance(X, Columns) else X
 
 
@@ -44,7 +44,7 @@ def names(value: object) -> tuple[str, ...] | None:
     return None if name in (None, "") else (str(name),)
 
 
-def to_numpy(value: Any, name: str, *, by_blocks: bool = False) -> Array:
+def to_numpy(value: Any, name: str, *, by_blocks: bool = False) -> Native:
     """The values as floats, with NaN for those that are missing."""
     import narwhals as nw
 
@@ -139,7 +139,7 @@ def places_of(wanted: Sequence[str], present: Sequence[str], name: str) -> list[
     return [places[column] for column in wanted]
 
 
-def like(original: Any, values: Array, columns: Sequence[str] | None) -> Any:
+def like(original: Any, values: Native, columns: Sequence[str] | None) -> Any:
     """``values`` as a table of the same library and index as ``original``, if that is one."""
     if columns is None or values.ndim != 2 or not is_frame(original):
         return values

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from xpfit._backends import NUMPY, Array, Native
+from xpfit._backends import NUMPY, Native
 from xpfit._data.rows import Arguments, Merge, Result, Rows
 from xpfit._data.source import Source
 
@@ -47,5 +47,5 @@ class HostSource(Source):
         return Rows(be, X, y, weights, self.rows.units)
 
 
-def _floats(x: Array) -> Array:
+def _floats(x: Native) -> Native:
     return np.asarray(x, dtype=NUMPY.floating(x.dtype))

@@ -7,13 +7,14 @@ from typing import Any, TypeVar
 import array_api_compat as compat
 import numpy as np
 
-from xpfit._backends import NUMPY, Array, Backend, backend_on
+from xpfit._backends import NUMPY, Backend, Native, backend_on
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, check_together
 from xpfit._data.host import HostSource
 from xpfit._data.rows import Labels, Rows
 from xpfit._data.source import Data, Source
 
+Names = tuple[str, ...] | None
 AnyData = TypeVar("AnyData", bound=Data)
 _NOT_WORTH_ASKING = 1 << 26  # bytes: a job this small is over before the system has answered
 
@@ -29,6 +30,19 @@ def prepare(X: Any, y: Any, weights: Any = None, device: Any = None) -> Source:
     else:
         X = as_array(X, "X")
     y = _beside(X, y, "y")
+    source = _source(X, y, weights, columns, targets)
+    if not source.targets:
+        raise ValueError(f"y is empty: its shape is {tuple(y.shape)}")
+    return source if device is None else _sent(source, device)
+
+
+def prepare_columns(X: Native, weights: Any, names: Names = None) -> Source:
+    """The same for an array with no targets."""
+    X = _column(X) if X.ndim == 1 else X
+    return _source(X, X[:, :0], weights, names, None)
+
+
+def _source(X: Native, y: Native, weights: Any, columns: Names, targets: Names) -> Source:
     weights = None if weights is None else _beside(X, weights, "weights")
     be, kind = backend_for(X), Source
     if _is_dask(X):
@@ -36,15 +50,14 @@ def prepare(X: Any, y: Any, weights: Any = None, device: Any = None) -> Source:
 
         (X, y, weights), kind = dask.aligned(X, y, weights), dask.DaskSource
     rows, several = _shaped(be, X, y, weights)
-    source = kind(rows, be.floating(X.dtype), Labels(columns, targets, several))
-    return source if device is None else _sent(source, device)
+    return kind(rows, be.floating(X.dtype), Labels(columns, targets, several))
 
 
-def _is_dask(x: Array) -> bool:
+def _is_dask(x: Native) -> bool:
     return type(x) is not np.ndarray and compat.is_dask_array(x)
 
 
-def _beside(X: Array, value: Any, name: str) -> Array:
+def _beside(X: Native, value: Any, name: str) -> Native:
     array = as_array(value, name, X)
     if _is_dask(array) and not _is_dask(X):
         raise TypeError(f"{name} is a Dask array but X is not; convert them to one library")
@@ -52,7 +65,7 @@ def _beside(X: Array, value: Any, name: str) -> Array:
     return array
 
 
-def _shaped(be: Backend, X: Array, y: Array, weights: Array) -> tuple[Rows, bool]:
+def _shaped(be: Backend, X: Native, y: Native, weights: Native) -> tuple[Rows, bool]:
     given = tuple(X.shape)
     if X.ndim == 0:
         raise ValueError("X must have shape (m, n) or (m,), but it is a scalar")
@@ -66,8 +79,6 @@ def _shaped(be: Backend, X: Array, y: Array, weights: Array) -> tuple[Rows, bool
             f"X has shape {given}, so y must have shape {lead}, with one more axis for several "
             f"targets, but it has shape {tuple(y.shape)}"
         )
-    if 0 in y.shape:
-        raise ValueError(f"y is empty: its shape is {tuple(y.shape)}")
     if weights is not None:
         if len(lead) > 1 and tuple(weights.shape) == lead[-1:]:
             weights = be.xp.broadcast_to(weights, lead)
@@ -87,7 +98,7 @@ def _same(a: tuple[Any, ...], b: tuple[Any, ...]) -> bool:
     return a == b or all(i == j or math.isnan(i + j) for i, j in zip(a, b, strict=True))
 
 
-def _column(x: Array) -> Array:
+def _column(x: Native) -> Native:
     return x.reshape(-1, 1).tocsr() if hasattr(x, "tocsr") else x[..., None]
 
 

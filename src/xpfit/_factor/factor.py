@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from xpfit._backends import Array, Backend, compiled
+from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.rows import Labels
 from xpfit._data.source import Data
 from xpfit._factor.centre import Centre, merge_centres
@@ -93,7 +93,7 @@ def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) 
     return joint._replace(rest=rest)
 
 
-def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Array) -> Array:
+def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Number) -> Array:
     """What changes δ and δ₀ to the least-squares solution add to its sum of squared residuals.
 
     That is ‖R δ‖² + Σw (δ₀ + x̄ δ)².

@@ -16,7 +16,7 @@ class _Picks(NamedTuple):
     directions: Array  # orthonormal rows that span the chosen columns
     left: Array  # each column's squares outside that span; -1 once it is chosen
     doubt: Array  # the error of those, which come by subtraction
-    count: Array
+    made: Array
 
 
 def pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Array:
@@ -47,7 +47,7 @@ def pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Arra
         hidden = lost & (at_most > xp.max(merits, axis=-1, keepdims=True))
         picks, merits = be.branch(hidden, lambda _: measured(picks), (picks, merits))
         best = be.cast(xp.argmax(merits, axis=-1, keepdims=True))
-        hot = be.cast((numbers == best) & (picks.count < rank))
+        hot = be.cast((numbers == best) & (picks.made < rank))
         v = hot @ V.mT
         for _ in range(2):
             v = v - (v @ picks.directions.mT) @ picks.directions
@@ -56,24 +56,24 @@ def pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Arra
             chosen=be.put(picks.chosen, index, hot[..., 0, :]),
             directions=be.put(picks.directions, index, v[..., 0, :]),
             left=picks.left - (v @ V) ** 2 - hot,
-            count=picks.count + 1,
+            made=picks.made + 1,
         )
 
     squares = be.squares(V)
     none = xp.zeros_like(V), xp.zeros_like(V[..., :q])
     start = _Picks(*none, squares, factoring_noise(be) * squares, xp.zeros_like(rank))
-    return be.loop(pick, start, lambda picks: picks.count < rank, q, cheap=True).chosen
+    return be.loop(pick, start, lambda picks: picks.made < rank, q, cheap=True).chosen
 
 
 def combinations(
-    be: Backend, factor: Pair, chosen: Array, kept: Array, leverage: Array
+    be: Backend, F: Array, tail: Array | None, chosen: Array, kept: Array, leverage: Array
 ) -> tuple[Array, Array]:
     """T with ``F = F[:, chosen] @ T``, and the same with zeros where an entry could be noise.
 
     F is in units of its noise, and its tail may be None. ``leverage`` is what the error of each
     entry of T is going to be multiplied by.
     """
-    xp, (F, tail) = be.xp, factor
+    xp = be.xp
     B = F @ chosen.mT
     Q, R = xp.linalg.qr(B)
     inverse = be.invert_upper(R + be.diagonal(be.cast(~kept))) * be.cast(kept)
@@ -81,10 +81,12 @@ def combinations(
     T = T + inverse @ (Q.mT @ (F - B @ T))  # so that small entries are right too
     stretch, itself = be.squares(inverse.mT).mT, xp.sum(chosen, axis=-2, keepdims=True) > 0
 
-    def sharpened(_: Any, T: Array) -> Array:
-        return T + inverse @ (Q.mT @ _misfit(be, factor, chosen, T))
-
     if tail is not None:
+        exact = (F, tail)
+
+        def sharpened(_: Any, T: Array) -> Array:
+            return T + inverse @ (Q.mT @ _misfit(be, exact, chosen, T))
+
         error = xp.sqrt(stretch * (be.squares(B) @ (T * T)))  # in units of eps
         delicate = ((1 + leverage) * error > 1024) & ~itself
         T = be.loop(sharpened, T, lambda _: delicate, 2)

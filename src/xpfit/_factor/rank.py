@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from xpfit._backends import Array, Backend
+from xpfit._backends import Array, Backend, Number
 from xpfit._factor.centre import Centre
 from xpfit._factor.factor import Factor
 from xpfit._floats.precision import eps, factoring_noise
@@ -37,9 +37,9 @@ def blur(be: Backend, noise: Array, inverse: Array) -> Array:
     return (noise * noise) @ be.squares(inverse.mT).mT
 
 
-def holds(be: Backend, penalty: Array, noise: Array) -> Array:
+def holds(be: Backend, penalty: Number, noise: Array) -> Array:
     """Whether a ridge outweighs the noise of every column, so that none of it can fit y."""
-    return be.xp.all((penalty > 0) & (penalty >= 4 * noise**2), axis=-1, keepdims=True)
+    return be.xp.all((4 * noise**2 <= penalty) & (penalty > 0), axis=-1, keepdims=True)
 
 
 def beyond_noise(be: Backend, F: Array) -> Singular:

@@ -33,27 +33,34 @@ def add(be: Backend, a: Sums, b: Sums) -> Sums:
 
 
 def of_block(block: Rows, point: Point, slices: int, bits: int) -> Sums:
-    be, X, y, weights, _ = block
-    xp, n, (shift, spread, level, coef) = be.xp, X.shape[-1], point
-    if not slices:
-        X = be.shifted(X, shift[..., :n], None, be.widest)
-        r = (be.cast(y) - shift[..., n:]) - level - X @ coef
-        t = r if weights is None else weights * r
-        sums = (
-            be.cross(X, t),
-            xp.sum(t, axis=-2, keepdims=True),
-            xp.sum(t * r, axis=-2, keepdims=True),
-        )
-        return Sums(*((x, xp.zeros_like(x)) for x in sums))
-    parts, scale = sliced(block, shift[..., :n], spread, slices, bits)
-    high, low = twofold.matmul(be, xp.matmul, parts, (coef / scale.mT, 0.0), bits)
-    r, rest = twofold.total(be.cast(y), -shift[..., n:], -high, -level)
-    r, rest = twofold.total(r, rest - low)
-    t = (r, rest) if weights is None else twofold.multiply(be, weights, (r, rest))
-    high, low = twofold.matmul(be, be.cross, parts, t, bits)
-    squares = xp.sum(t[0] * r, axis=-2, keepdims=True)
-    gradient = (high / scale.mT, low / scale.mT)
-    return Sums(gradient, twofold.column_sums(be, t), (squares, 0 * squares))
+    return _by_slices(block, point, slices, bits) if slices else _plainly(block, point)
+
+
+def _plainly(block: Rows, point: Point) -> Sums:
+    be, xp, n = block.backend, block.backend.xp, block.X.shape[-1]
+    X = be.shifted(block.X, point.shift[..., :n], None, be.widest)
+    r = (be.cast(block.y) - point.shift[..., n:]) - point.level - X @ point.coef
+    weighted = r if block.weights is None else block.weights * r
+    gradient = be.cross(X, weighted)
+    total = xp.sum(weighted, axis=-2, keepdims=True)
+    squares = xp.sum(weighted * r, axis=-2, keepdims=True)
+    return Sums(*((x, xp.zeros_like(x)) for x in (gradient, total, squares)))
+
+
+def _by_slices(block: Rows, point: Point, slices: int, bits: int) -> Sums:
+    be, xp, n = block.backend, block.backend.xp, block.X.shape[-1]
+    X, scale = sliced(block, point.shift[..., :n], point.spread, slices, bits)
+    fitted, fitted_low = twofold.matmul(be, xp.matmul, X, (point.coef / scale.mT, 0.0), bits)
+    high, low = twofold.total(be.cast(block.y), -point.shift[..., n:], -fitted, -point.level)
+    r = twofold.total(high, low - fitted_low)
+    weighted = r if block.weights is None else twofold.multiply(be, block.weights, r)
+    high, low = twofold.matmul(be, be.cross, X, weighted, bits)
+    squares = xp.sum(weighted[0] * r[0], axis=-2, keepdims=True)  # its terms cannot cancel
+    return Sums(
+        gradient=(high / scale.mT, low / scale.mT),
+        residual=twofold.column_sums(be, weighted),
+        squares=(squares, 0 * squares),
+    )
 
 
 def sliced(

@@ -19,7 +19,6 @@ from xpfit._factor import graded, rank
 from xpfit._factor.pivots import combinations, pivots
 from xpfit._floats import twofold
 from xpfit._floats.precision import eps, factoring_noise, tiny
-from xpfit._floats.twofold import Pair
 
 _GAP = 100  # by this factor the weakest direction exceeds the noise, in a spectrum that has a gap
 _TYPICAL = 1 / 8  # of the noise, which is a bound. More damping than this would bias the fit
@@ -32,6 +31,14 @@ class Span(NamedTuple):
     dependent: Array  # whether each column of X takes part in a dependence
     bent: Array  # whether the norm is not the caller's
     damping: Array  # to be added to each column's penalty
+
+
+class _Spanning(NamedTuple):
+    """Rows that span what F's do, in units of their noise."""
+
+    rows: Array
+    tail: Array | None
+    blur: Array  # the squares below which a column counts as dependent on others
 
 
 def rows_within(be: Backend, basis: Array, kept: Array, R: Array, ridge: Array) -> Array:
@@ -49,26 +56,20 @@ def row_space(
     It would where the spectrum has no gap. The norm then counts each coefficient by its column's
     noise. Under a ridge no direction is cut off, which would raise J: the noise damps it instead.
     """
-    xp, held, wide = be.xp, rank.holds(be, penalty, noise), tail is not None
+    xp, held = be.xp, rank.holds(be, penalty, noise)
     noise = xp.where(noise > 0, noise, 1.0)
-    if wide:  # the nearest power of two, so that R and its tail divide exactly
+    if tail is not None:  # the nearest power of two, so that R and its tail divide exactly
         noise = twofold.power_of_two(be, math.sqrt(2) * noise)
     F, ridge = R / noise, xp.sqrt(xp.zeros_like(noise) + penalty) / noise
     V, values, kept = _directions(be, F, held)
     weakest = xp.min(xp.where(values > 1, values, math.inf), axis=-1, keepdims=True)
     has_ridge = xp.any(ridge > 0, axis=-1, keepdims=True)
-    # Without a gap most entries of T could be noise. Under a ridge, zeros for them would raise J.
-    sharp = (has_ridge & (weakest < _GAP)) | wide
-    if wide:
-        spread = values[..., :1] / weakest / graded.tail_gain(be, R.shape[-2])
-        own_noise = factoring_noise(be) * xp.clip(spread, min=eps(be), max=1.0) * values
-        scale = xp.where(kept, 1 / twofold.power_of_two(be, own_noise), 0.0).mT
-        rows = F * scale, tail / noise * scale  # these span the same, with no noise but their own
+    if tail is None:
+        rows = _spanning_tall(be, F, V, weakest, has_ridge)
     else:
-        rows = xp.where(sharp, V / factoring_noise(be), F), None
-    blur = xp.where(sharp, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
+        rows = _spanning_wide(be, F, tail / noise, values, kept, weakest)
     size = xp.log(noise) if units is None else xp.log(noise) - xp.log(units.X)
-    basis, dependent = _least_norm(be, rows, pivots(be, V, kept, size, blur), kept, size)
+    basis, dependent = _least_norm(be, rows, pivots(be, V, kept, size, rows.blur), kept, size)
     basis, bent = _whitened(be, basis, kept, F, ridge)
     damped = bent & has_ridge
 
@@ -87,11 +88,35 @@ def row_space(
     )
 
 
-def _whitened(be: Backend, basis: Array, kept: Array, F: Array, ridge: Array) -> Pair:
+def _spanning_tall(be: Backend, F: Array, V: Array, weakest: Array, has_ridge: Array) -> _Spanning:
+    """F itself, or its singular vectors where its noise must not be taken for zeros.
+
+    Without a gap most entries of T could be noise. Under a ridge, zeros for them would raise J.
+    """
+    xp, by_vectors = be.xp, has_ridge & (weakest < _GAP)
+    rows = xp.where(by_vectors, V / factoring_noise(be), F)
+    blur = xp.where(by_vectors, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
+    return _Spanning(rows, None, blur)
+
+
+def _spanning_wide(
+    be: Backend, F: Array, tail: Array, values: Array, kept: Array, weakest: Array
+) -> _Spanning:
+    """Each row of a graded factor in units of its own noise, which is far below the columns'."""
+    xp = be.xp
+    spread = values[..., :1] / weakest / graded.tail_gain(be, F.shape[-2])
+    own_noise = factoring_noise(be) * xp.clip(spread, min=eps(be), max=1.0) * values
+    scale = xp.where(kept, 1 / twofold.power_of_two(be, own_noise), 0.0).mT
+    return _Spanning(F * scale, tail * scale, xp.full_like(weakest, factoring_noise(be) ** 1.5))
+
+
+def _whitened(
+    be: Backend, basis: Array, kept: Array, F: Array, ridge: Array
+) -> tuple[Array, Array]:
     """The basis in which the rows are orthonormal, and whether noise could fit y within it."""
     xp = be.xp
 
-    def once_more(_: Any, state: Pair) -> Pair:
+    def once_more(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
         basis, _ = state
         basis = basis @ be.invert_upper(be.qr_upper(rows_within(be, basis, kept, F, ridge)))
         squares = be.squares(rows_within(be, basis, kept, F, ridge))
@@ -121,16 +146,16 @@ def _directions(be: Backend, F: Array, held: Array) -> tuple[Array, Array, Array
 
 
 def _least_norm(
-    be: Backend, factor: Pair, chosen: Array, kept: Array, size: Array
+    be: Backend, spanning: _Spanning, chosen: Array, kept: Array, size: Array
 ) -> tuple[Array, Array]:
     """A basis, and whether each column is dependent."""
     xp = be.xp
     # With sizes s, the least-norm θ that has T diag(s) θ = u is diag(s) Tᵀ z for some z.
     ratio = xp.exp(xp.clip(2 * (size - chosen @ size.mT), max=-math.log(tiny(be)) / 2))
-    T, clean = combinations(be, factor, chosen, kept, ratio)
+    T, clean = combinations(be, spanning.rows, spanning.tail, chosen, kept, ratio)
     # Zeros are right where columns depend on a few others. Elsewhere they would spoil the relation,
     # and are kept only where the ratio would magnify an error more.
-    misfit = be.squares((factor[0] @ chosen.mT) @ (T - clean))
+    misfit = be.squares((spanning.rows @ chosen.mT) @ (T - clean))
     T = xp.where((4 * misfit < 1 + be.squares(T)) | (ratio > 1e4), clean, T)
     left_out = xp.sum(chosen, axis=-2, keepdims=True) == 0
     drawn_on = be.squares((T - chosen).mT) @ chosen > 0

@@ -7,11 +7,13 @@ compiler may simplify ``(x + c) - c``.
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
-from xpfit._backends import Array, Backend
+from xpfit._backends import Array, Backend, Number
 from xpfit._floats.precision import eps, tiny
 
 Pair = tuple[Array, Array]
+Operand = tuple[Array, Number]  # a pair whose second part may be plain 0
 
 
 def power_of_two(be: Backend, x: Array, least: float = 0.0) -> Array:
@@ -26,9 +28,10 @@ def slice_bits(be: Backend, terms: int) -> int:
     return int(-math.log2(eps(be)) - math.ceil(math.log2(terms))) // 2
 
 
-def total(first: Array, *terms: Array) -> Pair:
-    """The sum, and what rounding took from it."""
-    high, low = first, 0.0
+def total(first: Array, *terms: Number) -> Pair:
+    """The sum, and what rounding took from it, by Knuth's two-sum."""
+    high = first
+    low: Any = 0.0
     for term in terms:
         previous, high = high, high + term
         part = high - previous
@@ -60,7 +63,7 @@ def matmul(
     be: Backend,
     multiply: Callable[[Array, Array], Array],
     left: Sequence[Array],
-    right: Pair,
+    right: Operand,
     bits: int,
 ) -> Pair:
     """``multiply(sum(left), right)`` for slices from ``cut``, summing along ``right``'s rows."""
@@ -85,7 +88,7 @@ def product(be: Backend, a: Array, b: Array) -> Pair:
     return high / scale, low / scale
 
 
-def multiply(be: Backend, a: Array, b: Pair) -> Pair:
+def multiply(be: Backend, a: Array, b: Operand) -> Pair:
     """The elementwise product."""
 
     def halves(x: Array) -> Pair:
@@ -98,7 +101,7 @@ def multiply(be: Backend, a: Array, b: Pair) -> Pair:
     return high, low + (a2 * b2 + a * b[1])
 
 
-def column_sums(be: Backend, x: Pair) -> Pair:
+def column_sums(be: Backend, x: Operand) -> Pair:
     scale = fitting(be, be.peaks(x[0]), 2 * slice_bits(be, x[0].shape[-2]))
     whole, rest = cut(be, x[0] * scale, 0, 1)
     high, low = (be.xp.sum(part, axis=-2, keepdims=True) for part in (whole, rest + x[1] * scale))

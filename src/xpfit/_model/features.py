@@ -9,11 +9,11 @@ from typing import Any
 
 import numpy as np
 
-from xpfit._backends import Array, Backend
+from xpfit._backends import Backend, Native
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.flaws import refuse
-from xpfit._data.prepare import has_room, prepare
+from xpfit._data.prepare import has_room, prepare_columns
 from xpfit._factor import rank
 from xpfit._factor.units import safe_moments
 from xpfit._model import scores
@@ -26,8 +26,8 @@ _MOST_TERMS = 100_000
 class ZScore:
     """The ``mean`` and ``scale`` of each column. Call it on new rows to standardise them alike."""
 
-    mean: Array
-    scale: Array
+    mean: Native
+    scale: Native
     columns: tuple[str, ...] | None = None
 
     def __call__(self, X: Any) -> Any:
@@ -53,24 +53,25 @@ def standardize(X: Any, *, weights: Any = None) -> tuple[Any, ZScore]:
     """
     frame.check_indexes(X, weights, "weights")
     be, values = _dense_floats(X)
-    given = prepare(values, values if values.ndim == 1 else values[:, 0], weights)
+    given = prepare_columns(values, weights, frame.names(X))
     source = given.detached()
-    source.labels, n = source.labels._replace(columns=frame.names(X)), source.shape[-1]
     with be.scope():
         found, seen = safe_moments(source, 0.0, True)
         if be.readable(seen.status) and be.any(seen.status != 0):
             refuse(source)
-        unit, squares = 1.0 if seen.units is None else seen.units.X, found.squares[:, :n]
+        unit, squares = 1.0 if seen.units is None else seen.units.X, found.squares
         varies = rank.varies(be, found.centre, squares, source.dtype)
         scale = be.xp.where(varies, be.xp.sqrt(squares / found.centre.weight) / unit, 1.0)
-        known = (found.centre.mean[:, :n] / unit, scale)
+        known = (found.centre.mean / unit, scale)
         model, inputs = functools.partial(_model, be), (given.rows.X, given.rows.weights)
         mean, scale = be.with_derivative(known, model, (*known, varies), inputs)
     zscore = ZScore(mean[0, :], scale[0, :], frame.names(X))
     return zscore(X), zscore
 
 
-def _model(be: Backend, known: tuple[Array, ...], X: Array, weights: Array) -> tuple[Array, Array]:
+def _model(
+    be: Backend, known: tuple[Native, ...], X: Native, weights: Native
+) -> tuple[Native, Native]:
     """The means and scales as smooth functions of the rows, from z-scores that cannot overflow."""
     mean, scale, varies = known
     Z = (be.cast(X) - mean) / scale
@@ -103,7 +104,7 @@ def polynomial(X: Any, degree: int) -> Any:
     return frame.like(X, products, names and [term_name(names, term) for term in terms])
 
 
-def _products(be: Backend, columns: Array, terms: list[Term], degree: int) -> Array:
+def _products(be: Backend, columns: Native, terms: list[Term], degree: int) -> Native:
     """A row for each term, from a table of the columns' powers, lowest first."""
     xp, n = be.xp, columns.shape[0]
     powers = [columns, columns * columns][:degree]
@@ -136,7 +137,7 @@ def term_name(names: Sequence[str], term: Term) -> str:
     return "*".join(names[j] if power == 1 else f"{names[j]}^{power}" for j, power in term)
 
 
-def _dense_floats(X: Any) -> tuple[Backend, Array]:
+def _dense_floats(X: Any) -> tuple[Backend, Native]:
     values = as_array(X, "X")
     be = backend_for(values)
     if be.sparse:

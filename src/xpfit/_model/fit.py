@@ -9,7 +9,7 @@ from typing import Any
 import array_api_compat as compat
 import numpy as np
 
-from xpfit._backends import NUMPY, Array, Backend, compiled
+from xpfit._backends import NUMPY, Array, Backend, Native, compiled
 from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.flaws import check_finite, check_values
@@ -47,16 +47,16 @@ class Fit:
         The mean squared leave-one-out error of each ridge that was tried.
     """
 
-    coef: Array
-    intercept: Array
-    loss: Array
+    coef: Native
+    intercept: Native
+    loss: Native
     status: Any
     ridge: Any
     rank: Any = None
-    condition: Array = None
-    history: Array = dataclasses.field(default=None, repr=False)
+    condition: Native = None
+    history: Native = dataclasses.field(default=None, repr=False)
     epochs: Any = None
-    cv_error: Array = dataclasses.field(default=None, repr=False)
+    cv_error: Native = dataclasses.field(default=None, repr=False)
     labels: Labels = dataclasses.field(default=Labels(), repr=False)
     has_intercept: bool = dataclasses.field(default=True, repr=False)
     graph_dropped: bool = dataclasses.field(default=False, repr=False)  # by an Accumulator
@@ -66,7 +66,7 @@ class Fit:
         """The names of X's columns, if it was a data frame."""
         return self.labels.columns
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any) -> Native:
         """``X @ coef + intercept``, in the library, on the device and with the dtype of ``X``.
 
         A data frame's columns are matched by name. With n > 1, a vector of length n is one row.
@@ -83,15 +83,14 @@ class Fit:
             with be.scope():
                 out = _affine(be, X, coef, intercept, several)
         if frame.is_frame(given) and not np.isfinite(out).all():
-            check_values(
-                Source(Rows(be, X, None), dtype, Labels(self.columns or frame.names(given)))
-            )
+            labels = Labels(self.columns or frame.names(given))
+            check_values(Source(Rows(be, X, X[:, :0]), dtype, labels))
         out = self._guarded(be, out)
         if one_row:
             return out[..., 0, :] if several else out[..., 0]
         return out
 
-    def score(self, X: Any, y: Any, *, weights: Any = None) -> Array:
+    def score(self, X: Any, y: Any, *, weights: Any = None) -> Native:
         """R² of the predictions for ``X``, for each target."""
         source = source_for(self, X, y, weights)
         be, (coef, intercept) = source.backend, matrices(self, source)
@@ -105,7 +104,7 @@ class Fit:
         """Write the fit, exactly and without its training rows, for `load` to read."""
         storage.write(path, storage.Saved(vars(self)))
 
-    def _guarded(self, be: Backend, result: Array) -> Array:
+    def _guarded(self, be: Backend, result: Native) -> Native:
         """A derivative through the new rows alone would be half of the true one."""
         if not self.graph_dropped:
             return result
@@ -120,7 +119,7 @@ def check_fit(fit: Any, purpose: str) -> None:
         )
 
 
-def design_for(fit: Fit, X: Any) -> tuple[Array, bool]:
+def design_for(fit: Fit, X: Any) -> tuple[Native, bool]:
     """``X`` as rows of the fit's columns, and whether it was a single row."""
     n = fit.coef.shape[-1 - fit.labels.several_targets]
     X = as_array(frame.select_rows(X, fit.columns), "X", fit.coef)
@@ -181,7 +180,7 @@ def matrices(fit: Fit, data: Data) -> tuple[Array, Array]:
 
 
 @compiled
-def _affine(be: Backend, X: Array, coef: Array, intercept: Array, several: bool) -> Array:
+def _affine(be: Backend, X: Native, coef: Native, intercept: Array, several: bool) -> Native:
     X = X if be.sparse or compat.is_dask_array(X) else be.cast(X, coef.dtype)
     if several:
         return X @ coef + intercept[..., None, :]
@@ -194,7 +193,7 @@ _STATIC = ("labels", "has_intercept", "graph_dropped")
 _TRACED = tuple(field.name for field in dataclasses.fields(Fit) if field.name not in _STATIC)
 
 
-def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Array:
+def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Native:
     """A (..., 1, k) array as the caller expects it."""
     x = be.cast(x, dtype)
     return be.scalar(x[..., 0, :] if several else x[..., 0, 0])

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpfit._backends import Array
+from xpfit._backends import Native
 from xpfit._model.features import monomials, polynomial, term_name
 
 _MOST_TERMS = 10_000
@@ -43,7 +43,7 @@ class Recipe(NamedTuple):
             f"{c.name}={level}" for c in self.features for level in (c.levels or ())[1:]
         ]
 
-    def expand(self, values: Array) -> Array:
+    def expand(self, values: Native) -> Native:
         """From a value per feature, in which a category is its number, to the columns of a fit."""
         is_number = [column.levels is None for column in self.features]
         numeric = values if all(is_number) else values[:, is_number]

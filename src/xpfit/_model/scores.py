@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from xpfit._backends import Array, Backend, compiled
+from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.rows import Rows
 from xpfit._data.source import Source
 from xpfit._factor.centre import Centre, merge_centres
@@ -12,7 +12,7 @@ from xpfit._floats.twofold import power_of_two
 from xpfit._model.objective import residuals
 
 
-def mean(be: Backend, values: Array, weights: Array) -> Array:
+def mean(be: Backend, values: Array, weights: Array | None) -> Array:
     xp = be.xp
     if weights is None:
         return xp.mean(values, axis=-2, keepdims=True)
@@ -21,20 +21,20 @@ def mean(be: Backend, values: Array, weights: Array) -> Array:
     return xp.sum(weights * values, axis=-2, keepdims=True) / total
 
 
-def squared(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
+def squared(be: Backend, y: Array, predicted: Array, weights: Array | None) -> Array:
     return mean(be, (be.cast(y) - be.cast(predicted)) ** 2, weights)
 
 
-def absolute(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
+def absolute(be: Backend, y: Array, predicted: Array, weights: Array | None) -> Array:
     return mean(be, be.xp.abs(be.cast(y) - be.cast(predicted)), weights)
 
 
-def zero_one(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
+def zero_one(be: Backend, y: Array, predicted: Array, weights: Array | None) -> Array:
     error = be.cast(y) - be.cast(predicted)
     return mean(be, be.cast(error != 0) + 0 * error, weights)
 
 
-def rmse(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
+def rmse(be: Backend, y: Array, predicted: Array, weights: Array | None) -> Array:
     xp, error = be.xp, be.cast(y) - be.cast(predicted)
     unit = _unit(be, _peaks(be, error, weights))
     square = mean(be, _scaled(be, error, unit, weights) ** 2, weights)
@@ -42,20 +42,18 @@ def rmse(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
     return xp.where(exact, 0.0, xp.sqrt(xp.where(exact, 1.0, square))) / unit
 
 
-def r2(be: Backend, y: Array, predicted: Array, weights: Array) -> Array:
+def r2(be: Backend, y: Array, predicted: Array, weights: Array | None) -> Array:
     unit = _unit(be, _peaks(be, be.cast(y), weights))
     y, predicted = (_scaled(be, be.cast(x), unit, weights) for x in (y, predicted))
-    shift = mean(be, y, weights)
-    variance = squared(be, y - shift, mean(be, y - shift, weights), weights)
-    return explained(be, squared(be, y, predicted, weights), _unless_constant(be, variance, shift))
+    return _r2_of_sums(be, _summed(be, y, y - predicted, weights))
 
 
-def _peaks(be: Backend, values: Array, weights: Array) -> Array:
+def _peaks(be: Backend, values: Array, weights: Array | None) -> Array:
     """Over the rows that count."""
     return be.peaks(be.detach(values if weights is None else values * be.cast(weights != 0)))
 
 
-def _scaled(be: Backend, values: Array, unit: Array, weights: Array) -> Array:
+def _scaled(be: Backend, values: Array, unit: Array, weights: Array | None) -> Array:
     """A row of weight zero may hold anything finite. Unless huge, it stays for its derivative."""
     if weights is None:
         return values * unit
@@ -74,23 +72,22 @@ def _unless_constant(be: Backend, variance: Array, level: Array) -> Array:
 
 
 def explained(be: Backend, error: Array, variance: Array) -> Array:
-    """R², which for a constant target is 1 if it is met exactly and 0 otherwise."""
+    """R² = 1 - error / variance. For a constant target it is 1 if met exactly, and else 0."""
     xp, constant = be.xp, variance == 0
     unexplained = error / xp.where(constant, 1.0, variance)
     return 1 - xp.where(constant, be.cast(error > 0) + 0 * error, unexplained)
 
 
 def r2_of_model(source: Source, coef: Array, intercept: Array) -> Array:
-    """R² in one pass over the parts of a source, which need not be in one memory."""
+    """R² in one pass over the parts of a source, or in two if y is too small or large to square."""
     be = source.backend
 
-    def in_units(unit: Array) -> tuple[Array, Array]:
-        return _r2_of_sums(be, source.reduce(_sums, _merge, coef, intercept, unit))
+    def in_units(unit: Array) -> _Sums:
+        return source.reduce(_of_part, _merge, coef, intercept, unit)
 
-    r2, peak = in_units(be.full((1, 1), 1.0))
-    safe = tiny(be) ** 0.25
-    out_of_range = (peak > 0) & ((peak < safe) | (peak > 1 / safe))
-    return be.branch(out_of_range, lambda _: in_units(_unit(be, peak))[0], r2)
+    sums, safe = in_units(be.full((1, 1), 1.0)), tiny(be) ** 0.25
+    out_of_range = (sums.peak > 0) & ((sums.peak < safe) | (sums.peak > 1 / safe))
+    return _r2_of_sums(be, be.branch(out_of_range, lambda _: in_units(_unit(be, sums.peak)), sums))
 
 
 class _Sums(NamedTuple):
@@ -101,40 +98,43 @@ class _Sums(NamedTuple):
 
 
 @compiled
-def _sums(rows: Rows, coef: Array, intercept: Array, unit: Array) -> _Sums:
-    be, _, y, weights, _ = rows
-    xp, peak = be.xp, _peaks(be, be.cast(y), weights) * unit
-    y, r = (_scaled(be, x, unit, weights) for x in (be.cast(y), residuals(rows, coef, intercept)))
-    weights = xp.ones_like(y[..., :1]) if weights is None else be.cast(weights)
-    weights = xp.where(weights < 0, xp.nan, weights)
-    weight = xp.sum(weights, axis=-2, keepdims=True)
-    shift = be.cross(weights, y) / (weight + tiny(be))
-    offset = be.cross(weights, y - shift) / (weight + tiny(be))
-    squares = be.cross(weights, (y - shift - offset) ** 2)
-    return _Sums(Centre(weight, shift, offset), squares, be.cross(weights, r**2), peak)
+def _of_part(rows: Rows, coef: Array, intercept: Array, unit: Array) -> _Sums:
+    be, weights = rows.backend, rows.weights
+    y = _scaled(be, be.cast(rows.y), unit, weights)
+    return _summed(be, y, _scaled(be, residuals(rows, coef, intercept), unit, weights), weights)
+
+
+def _summed(be: Backend, y: Array, errors: Array, weights: Array | None) -> _Sums:
+    xp, peak = be.xp, _peaks(be, y, weights)
+    w = xp.ones_like(y[..., :1]) if weights is None else be.cast(weights)
+    w = xp.where(w < 0, xp.nan, w)
+    weight = xp.sum(w, axis=-2, keepdims=True)
+    shift = be.cross(w, y) / (weight + tiny(be))
+    offset = be.cross(w, y - shift) / (weight + tiny(be))
+    squares = be.cross(w, (y - shift - offset) ** 2)
+    return _Sums(Centre(weight, shift, offset), squares, be.cross(w, errors**2), peak)
 
 
 def _merge(be: Backend, a: _Sums, b: _Sums) -> _Sums:
     centre, row = merge_centres(be, a.centre, b.centre)
-    squares, peak = a.squares + b.squares + row * row, be.xp.maximum(a.peak, b.peak)
-    return _Sums(centre, squares, a.errors + b.errors, peak)
+    squares = a.squares + b.squares + row * row
+    return _Sums(centre, squares, a.errors + b.errors, be.xp.maximum(a.peak, b.peak))
 
 
 @compiled
-def _r2_of_sums(be: Backend, sums: _Sums) -> tuple[Array, Array]:
+def _r2_of_sums(be: Backend, sums: _Sums) -> Array:
     weight, level = sums.centre.weight, sums.centre.shift
     variance = _unless_constant(be, sums.squares / weight, level)
-    return explained(be, sums.errors / weight, variance), sums.peak
+    return explained(be, sums.errors / weight, variance)
 
 
 def squares_of_factor(
-    be: Backend, factor: Factor, coef: Array, intercept: Array, unit: Array = 1.0
+    be: Backend, factor: Factor, coef: Array, intercept: Array, unit: Number = 1.0
 ) -> Array:
     """The weighted sum of squared residuals, each times ``unit``, of the rows of a factor."""
     (weight, shift, offset), n = factor.centre, coef.shape[-2]
-    level = (intercept + shift[..., :n] @ coef - shift[..., n:]) + (
-        offset[..., :n] @ coef - offset[..., n:]
-    )
+    at_shift = intercept + shift[..., :n] @ coef - shift[..., n:]
+    level = at_shift + (offset[..., :n] @ coef - offset[..., n:])  # the mean residual
     misfit = be.squares((factor.R @ coef - factor.qy) * unit)
     return misfit + (factor.rest * unit) ** 2 + weight * (level * unit) ** 2
 

@@ -58,7 +58,7 @@ class Accumulator:
         self._had_graph = False
         self._kind: _Kind | None = None
         self._levels: list[tuple[int, Factor | None]] = []
-        self._waiting: list[tuple[Array, Array, Array]] = []
+        self._waiting: list[Rows] = []
 
     def update(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Add a batch, in place. A bad one raises and leaves the accumulator as it was."""
@@ -114,7 +114,7 @@ class Accumulator:
         """One factor, in plain containers, so that a checkpoint outlives this class's layout."""
         if self._kind is None:
             return {"version": 1}
-        centre, *rest = self._total()
+        factor = self._total()
         dtype, labels = self._kind.dtype, tuple(self._kind.labels)
         return {
             "version": 1,
@@ -122,7 +122,7 @@ class Accumulator:
             "weighted": self._weighted,
             "dtype": dtype,
             "labels": labels,
-            "factor": (*centre, *rest),
+            "factor": (*factor.centre, factor.R, factor.qy, factor.rest),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -130,7 +130,8 @@ class Accumulator:
             raise ValueError("this Accumulator was saved by a newer xpfit; upgrade to read it")
         Accumulator.__init__(self)
         if "factor" in state:
-            factor = Factor(Centre(*state["factor"][:3]), *state["factor"][3:])
+            weight, shift, offset, R, qy, rest = state["factor"]
+            factor = Factor(Centre(weight, shift, offset), R, qy, rest)
             self._begin(factor, state["dtype"], Labels(*state["labels"]), state["rows"])
             self._weighted = state["weighted"]
 
@@ -167,26 +168,25 @@ class Accumulator:
                     f"{getattr(new, what)} against {getattr(old, what)}"
                 )
         old.labels.check_same(new.labels, "the accumulator's")
-        columns, targets = (
-            old.labels.columns or new.labels.columns,
-            old.labels.targets or new.labels.targets,
-        )
+        columns = old.labels.columns or new.labels.columns
+        targets = old.labels.targets or new.labels.targets
         return old._replace(labels=old.labels._replace(columns=columns, targets=targets))
 
     def _wait(self, source: Source, kind: _Kind) -> None:
         """Keep a copy of a short batch, since factoring costs n³ however few the rows."""
         check_values(source)
-        be, X, y, weights, _ = whole(source, "a batch")
+        be, (X, y, weights) = source.backend, whole(source, "a batch").arrays
         X, y = (be.copied(be.cast(be.dense(x), be.floating(x.dtype))) for x in (X, y))
         weights = be.full((X.shape[0], 1), 1.0) if weights is None else be.copied(be.cast(weights))
-        waiting = [*self._waiting, (X, y, weights)]
-        rows = sum(batch[0].shape[0] for batch in waiting)
+        waiting = [*self._waiting, Rows(backend_for(X), X, y, weights)]
+        rows = sum(batch.X.shape[0] for batch in waiting)
         if rows >= _enough_rows(kind.columns) or len(waiting) >= _MAX_WAITING:
             self._push(backend_for(X), _of_batches(waiting))
             waiting = []
         self._waiting = waiting
 
     def _push(self, be: Backend, factor: Factor) -> None:
+        """As one is added to a number in base ``_CHAIN``: a full level carries into the next."""
         levels: list[tuple[int, Factor | None]] = []
         for count, held in [*self._levels, (0, None)]:
             factor = factor if held is None else factors.merge(be, held, factor)
@@ -220,9 +220,9 @@ def _enough_rows(columns: int) -> int:
     return max(8 * columns, 1024)
 
 
-def _of_batches(batches: list[tuple[Array, Array, Array]]) -> Factor:
-    be = backend_for(batches[0][0])
-    X, y, weights = (be.xp.concat(parts) for parts in zip(*batches, strict=True))
+def _of_batches(batches: list[Rows]) -> Factor:
+    be, arrays = batches[0].backend, (batch.arrays for batch in batches)
+    X, y, weights = map(be.xp.concat, zip(*arrays, strict=True))
     return _factor_of(Source(Rows(be, X, y, weights), X.dtype, Labels()))
 
 

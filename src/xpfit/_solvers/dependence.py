@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from xpfit._backends import Array
+from xpfit._backends import Array, Native
 from xpfit._data.source import Data
 from xpfit._errors import listed
 from xpfit._solvers.solution import Solution
 
 
-def flagged_columns(data: Data, flags: Array) -> tuple[Array, list[str | int]]:
+def flagged_columns(data: Data, flags: Array) -> tuple[Native, list[str | int]]:
     """The problems of a stack that have a flag, and the flagged columns of the first of them."""
     n = data.shape[-1]
-    flags, names = data.backend.to_numpy(flags).reshape(-1, n), data.labels.columns or range(n)
-    problems = np.flatnonzero(flags.any(axis=1))
-    return problems, [names[j] for j in np.flatnonzero(flags[problems[0]])]
+    each, names = data.backend.to_numpy(flags).reshape(-1, n), data.labels.columns or range(n)
+    problems = np.flatnonzero(each.any(axis=1))
+    return problems, [names[j] for j in np.flatnonzero(each[problems[0]])]
 
 
 def dependence(data: Data, dependent: Array, intercept: bool) -> str:

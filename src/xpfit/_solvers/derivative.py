@@ -138,14 +138,14 @@ def _of_least_norm(be: Backend, problem: _Problem, known: _Known) -> Array:
         on_dual = _dual_error(be, problem, known, unknown[..., q:, :], coef, turn)
         return xp.concat([known.W.mT @ problem.gradient(be, coef), on_dual], axis=-2)
 
-    z, fixed = xp.zeros_like(known.W.mT @ known.coef), _Problem(*map(be.detach, problem))
+    z, fixed = xp.zeros_like(known.W.mT @ known.coef), _Problem._make(map(be.detach, problem))
     dual = -_dual_error(be, fixed, known, xp.zeros_like(fixed.y), known.coef, 0.0)
     unknown = be.implicit(conditions, xp.concat([z, dual], axis=-2), (*problem, *known))
     return solution(unknown, problem, known)[0]
 
 
 def _dual_error(
-    be: Backend, problem: _Problem, known: _Known, dual: Array, coef: Array, turn: Array
+    be: Backend, problem: _Problem, known: _Known, dual: Array, coef: Array, turn: Number
 ) -> Array:
     """Where the data holds the fit, X₀ᵀ w b = θ - turn. Where a ridge does, b = r / ridge."""
     xp, ridge = be.xp, be.xp.where(problem.ridge > 0, problem.ridge, math.inf)

@@ -6,52 +6,49 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from xpfit._backends import Array
+from xpfit._backends import Array, Native
 from xpfit._data.flaws import check_finite, refuse
 from xpfit._data.prepare import number, prepare
 from xpfit._data.source import Source
 from xpfit._factor.units import safe_moments
 from xpfit._floats.norms import probes
 from xpfit._floats.precision import eps
+from xpfit._model import objective
 from xpfit._model.fit import per_target
-from xpfit._model.objective import objective
 from xpfit._solvers.inputs import parameters
 
 
 def loss(
     X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, weights: Any = None, ridge: Any = 0.0
-) -> Array:
+) -> Native:
     """J = (Σ wᵢ rᵢ² + ridge ‖coef‖²) / (2 Σ wᵢ) for each target, where r is the residual.
 
     >>> float(xpfit.loss([0, 1, 2], [1, 3, 5], [2], 0))
     0.5
     """
-    source, (value,) = _evaluate(X, y, coef, intercept, weights, ridge, gradient=False)
+    source = prepare(X, y, weights)
+    point, ridge = parameters(source, coef, intercept), number(ridge, "ridge", source)
+    with source.backend.scope():
+        value = objective.loss(source, *point, ridge)
+        check_finite(source, [value])
     return per_target(source.backend, value, source.dtype, source.labels.several_targets)
 
 
 def gradient(
     X: Any, y: Any, coef: Any, intercept: Any = 0.0, *, weights: Any = None, ridge: Any = 0.0
-) -> tuple[Array, Array]:
+) -> tuple[Native, Native]:
     """The analytic derivatives of `loss` by ``coef`` and by ``intercept``, in their shapes.
 
     >>> by_coef, by_intercept = xpfit.gradient([0, 1, 2], [1, 3, 5], [2], 0)
     >>> print(by_coef, by_intercept)
     [-1.] -1.0
     """
-    source, (_, *slopes) = _evaluate(X, y, coef, intercept, weights, ridge, gradient=True)
-    return _outward(source, *slopes)
-
-
-def _evaluate(
-    X: Any, y: Any, coef: Any, intercept: Any, weights: Any, ridge: Any, *, gradient: bool
-) -> tuple[Source, tuple[Array, ...]]:
     source = prepare(X, y, weights)
     point, ridge = parameters(source, coef, intercept), number(ridge, "ridge", source)
     with source.backend.scope():
-        values = objective(source, *point, ridge, gradient)
-        check_finite(source, values)
-    return source, values
+        value, by_coef, by_intercept = objective.loss_and_gradient(source, *point, ridge)
+        check_finite(source, [value, by_coef, by_intercept])
+    return _outward(source, by_coef, by_intercept)
 
 
 def _outward(source: Source, coef: Array, intercept: Array) -> tuple[Array, Array]:
@@ -92,13 +89,11 @@ def check_gradient(
     with be.scope():
         scales = _scales(source)
         point = _outward(source, *_parts(_away(source, 0) * scales))
-        claimed = gradient(X, y, *point, **_options_for(gradient, weights, ridge))
-        theta, claimed = (
-            xp.concat(parameters(source, *x)[::-1], axis=-2) for x in (point, claimed)
-        )
+        given = gradient(X, y, *point, **_options_for(gradient, weights, ridge))
+        theta, claimed = _as_theta(source, *point), _as_theta(source, *given)
 
         def cost(theta: Array) -> Array:
-            return objective(source, *_parts(theta), penalty, False)[0]
+            return objective.loss(source, *_parts(theta), penalty)
 
         if be.autodiff_name:
             found = be.to_numpy(claimed * scales)
@@ -117,10 +112,8 @@ def check_gradient(
 
 def _options_for(gradient: Callable[..., Any], weights: Any, ridge: Any) -> dict[str, Any]:
     """Those that the function takes. It need not take one that is not in use."""
-    parameters, options = (
-        inspect.signature(gradient).parameters,
-        {"weights": weights, "ridge": ridge},
-    )
+    parameters = inspect.signature(gradient).parameters
+    options = {"weights": weights, "ridge": ridge}
     if any(each.kind is each.VAR_KEYWORD for each in parameters.values()):
         return options
     in_use = {
@@ -131,6 +124,12 @@ def _options_for(gradient: Callable[..., Any], weights: Any, ridge: Any) -> dict
         if in_use[name]:
             raise TypeError(f"with {name}=, write gradient(X, y, coef, intercept, {name})")
     return {name: value for name, value in options.items() if name in parameters}
+
+
+def _as_theta(source: Source, coef: Any, intercept: Any) -> Array:
+    """One matrix, with the intercept first."""
+    coef, intercept = parameters(source, coef, intercept)
+    return source.backend.xp.concat([intercept, coef], axis=-2)
 
 
 def _parts(theta: Array) -> tuple[Array, Array]:

@@ -112,7 +112,7 @@ def _slope(be: Backend, equation: Equation, coef: Array, sums: Sums) -> _Slope:
     return _Slope(downhill, mean, squares)
 
 
-def _intercept(be: Backend, point: Point, rise: Array, exactly: bool) -> twofold.Pair:
+def _intercept(be: Backend, point: Point, rise: Array, exactly: bool) -> tuple[Array, Number]:
     """The point's intercept plus a small rise. Its terms may be far larger than it is."""
     n = point.coef.shape[-2]
     x_shift, y_shift = point.shift[..., :n], point.shift[..., n:]

@@ -85,7 +85,8 @@ def worst(be: Backend, status: Array | Status) -> Status | None:
 @compiled
 def with_ridge_status(be: Backend, status: Array, ridge: Number) -> Array:
     """A traced ridge could not be checked beforehand."""
-    return be.xp.where((ridge >= 0) & (ridge < math.inf), status, Status.BAD_RIDGE.value)
+    ridges = be.xp.zeros_like(be.cast(status)) + ridge
+    return be.xp.where((ridges >= 0) & (ridges < math.inf), status, Status.BAD_RIDGE.value)
 
 
 @compiled
