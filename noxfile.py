@@ -12,7 +12,7 @@ ROOT = Path(__file__).parent
 IN_PARALLEL = ["-q", "-n", "auto", "--maxprocesses", "4", "--dist", "loadgroup"]
 # Idle threads of one worker would otherwise spin on the cores that the others need.
 NO_SPINNING = {"OMP_WAIT_POLICY": "passive", "OPENBLAS_THREAD_TIMEOUT": "10"}
-ACCURACY = "tests/test_accuracy.py"
+ACCURACY = "tests/solvers/test_normal_equation_accuracy.py"
 nox.options.default_venv_backend = "none"
 
 
@@ -59,6 +59,15 @@ def tests(session):
         flags += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
     session.env.update(NO_SPINNING, XLA_FLAGS=" ".join(flags))
     tool(session, "pytest", *IN_PARALLEL, "--ignore", ACCURACY, *session.posargs)
+
+
+@nox.session(default=False)
+def numpy(session):
+    """The library's tests on NumPy alone: the quick check while one works."""
+    session.env.update(NO_SPINNING)
+    others = "jax or torch or strict or test_derivative or test_guards"
+    slow = "cli or test_docs or test_types or test_search"
+    tool(session, "pytest", *IN_PARALLEL, "-k", f"not ({others} or {slow})", *session.posargs)
 
 
 @nox.session(venv_backend="venv", default=False)

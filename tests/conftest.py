@@ -2,10 +2,26 @@ import json
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 from libraries import EAGER, JITTED, SINGLE
 
 from xpfit._data.source import Source
+
+
+def pytest_make_parametrize_id(val):
+    """Name an array by its shape and a container by its items, which pytest would only number."""
+    return _described(val)[:60] if isinstance(val, np.ndarray | tuple | list | dict) else None
+
+
+def _described(value):
+    if isinstance(value, np.ndarray):
+        return f"array{value.shape}"
+    if isinstance(value, dict):
+        return "{" + " ".join(f"{key}={_described(x)}" for key, x in value.items()) + "}"
+    if isinstance(value, tuple | list):
+        return "(" + " ".join(map(_described, value)) + ")"
+    return repr(value) if isinstance(value, str | int | float | None) else type(value).__name__
 
 
 def _param(library):

@@ -1,5 +1,6 @@
 """Right answers that owe nothing to xpfit, and data to ask for them."""
 
+import json
 from fractions import Fraction
 
 import numpy as np
@@ -110,3 +111,25 @@ def problem(m=60, n=4, condition=1.0, noise=0.3, offset=3.0, seed=0):
         X = X * np.geomspace(1, 1 / condition, n) @ turn
     y = X @ rng.uniform(1, 2, n) + 2 + noise * rng.standard_normal(m)
     return X + offset * rng.uniform(0.5, 1, n), y
+
+
+def along(function, point, direction, step=1e-4):
+    """The first and second derivative along a direction, by differences of NumPy fits."""
+    f = [
+        function(*(x + t * step * d for x, d in zip(point, direction, strict=True)))
+        for t in (-2, -1, 0, 1, 2)
+    ]
+    first = np.dot(f, [1, -8, 0, 8, -1]) / (12 * step)
+    second = np.dot(f, [-1, 16, -30, 16, -1]) / (12 * step**2)
+    return first, second
+
+
+NIST = ["norris", "pontius", "noint1", "noint2", "filip", "longley"]
+NIST += [f"wampler{i}" for i in range(1, 6)]
+
+
+def nist(reference, name):
+    certified = json.loads((reference / "strd/certified.json").read_bytes())[name]
+    table = np.loadtxt(reference / f"strd/{name}.csv", delimiter=",", skiprows=1)
+    X, degree = table[:, 1:], certified["degree"]
+    return X ** np.arange(1, degree + 1) if degree else X, table[:, 0], certified

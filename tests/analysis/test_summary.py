@@ -3,9 +3,8 @@ import pytest
 import scipy.sparse
 import statsmodels.api as sm
 from libraries import NUMPY, assert_close, assert_like, host
-from oracles import problem
+from oracles import NIST, nist, problem
 from statsmodels.stats.outliers_influence import variance_inflation_factor
-from test_accuracy import NIST, nist
 
 import xpfit
 

@@ -1,24 +1,13 @@
 import functools
-import json
 
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from libraries import assert_close, host
-from oracles import assert_as_good_as_qr, error, exact, problem
+from oracles import NIST, assert_as_good_as_qr, error, exact, nist, problem
 
 import xpfit
-
-NIST = ["norris", "pontius", "noint1", "noint2", "filip", "longley"]
-NIST += [f"wampler{i}" for i in range(1, 6)]
-
-
-def nist(reference, name):
-    certified = json.loads((reference / "strd/certified.json").read_bytes())[name]
-    table = np.loadtxt(reference / f"strd/{name}.csv", delimiter=",", skiprows=1)
-    X, degree = table[:, 1:], certified["degree"]
-    return X ** np.arange(1, degree + 1) if degree else X, table[:, 0], certified
 
 
 @pytest.mark.parametrize("name", NIST)

@@ -14,7 +14,7 @@ from sklearn.exceptions import InconsistentVersionWarning
 import xpfit
 
 X, Y = problem()
-SAVED = Path(__file__).parent / "data"
+SAVED = Path(__file__).parents[1] / "saved"
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])

@@ -124,7 +124,7 @@ def test_predict_by_position_and_from_python(cli):
 
 
 def test_a_version_1_model_still_predicts(cli):
-    model = Path(__file__).parent / "data/version-1-recipe.xpfit"
+    model = Path(__file__).parents[1] / "saved/version-1-recipe.xpfit"
     assert float(cli("predict", model, written("kind,x\nb,3\n")).split()[1]) == pytest.approx(19)
 
 

@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pytest
 from libraries import JAX, NUMPY, TORCH, assert_close
-from oracles import exact, problem
-from test_transformations import along
+from oracles import along, exact, problem
 
 import xpfit
 from xpfit import metrics

@@ -1,0 +1,114 @@
+import gc
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from libraries import TORCH, assert_close, assert_like, host
+from oracles import assert_as_good_as_qr, exact, problem
+
+import xpfit
+
+
+def streamed(lib, X, y, w, size):
+    acc = xpfit.Accumulator()
+    for start in range(0, len(X), size):
+        acc.update(*(None if x is None else lib(x[start : start + size]) for x in (X, y, w)))
+    return acc
+
+
+@pytest.mark.parametrize("size", [1, 100, 1500])
+@pytest.mark.parametrize(
+    ("dtype", "condition"),
+    [(np.float64, 1), (np.float64, 1e3), (np.float64, 1e9), (np.float32, 1e2)],
+)
+def test_a_stream_is_as_good_as_a_qr(lib, size, dtype, condition):
+    X, y = problem(600 if size == 1 else 3000, 4, condition, offset=100)
+    X, y = X[np.argsort(X[:, 0])].astype(dtype), y[np.argsort(X[:, 0])].astype(dtype)
+    truth, fit = exact(X, y)[1], streamed(lib, X, y, None, size).solve()
+    assert_like(fit.coef, lib(X))
+    assert_as_good_as_qr(fit.coef, X, y, None, truth)
+
+
+@pytest.mark.parametrize("scale", [1e-170, 1, 1e170])
+def test_a_stream_with_every_option(lib, scale):
+    (X, y), w = problem(), np.arange(60.0) // 20
+    acc = streamed(lib, X * scale, y, w, 20)
+    for ridge, intercept in ((0.0, True), (0.0, False), (3.0 * (scale == 1), True)):
+        level, coef = exact(X, y, w, ridge, intercept)
+        descended = xpfit.gradient_descent(acc, ridge=ridge, intercept=intercept)
+        for fit in (acc.solve(ridge, intercept), descended):
+            assert_close(fit.coef, coef / scale, 1e-9)
+            assert_close(fit.intercept, level, 1e-9)
+
+
+@pytest.mark.parametrize("size", [50, 1200])
+def test_a_stream_finds_the_dummy_trap(lib_no_float64, size):
+    group = np.random.default_rng(0).integers(0, 5, 120 * size)
+    with pytest.warns(xpfit.RankWarning):
+        fit = streamed(lib_no_float64, np.eye(5)[group], 1.0 * group, None, size).solve()
+    assert_close(fit.coef, [-2, -1, 0, 1, 2], atol=1e-4)
+
+
+def test_merging_and_checkpoints(lib):
+    X, y = problem(3000, 4)
+    first, second = (
+        streamed(lib, X[:1500], y[:1500], None, 1500),
+        streamed(lib, X[1500:], y[1500:], None, 100),
+    )
+    if lib.name != "strict":  # whose devices do not survive pickling
+        first, second = pickle.loads(pickle.dumps((first, second)))
+    first.merge(second).merge(xpfit.Accumulator())
+    assert (first.rows, second.rows) == (3000, 1500)
+    assert_close(xpfit.Accumulator().merge(first).solve().coef, exact(X, y)[1])
+    assert_close(second.solve().coef, exact(X[1500:], y[1500:])[1])
+
+
+@pytest.mark.parametrize("rows", [10, 1500])
+def test_a_bad_batch_changes_nothing(lib, rows):
+    X, y = problem(rows, 4)
+    acc = streamed(lib, X, y, None, rows)
+    before = host(acc.solve().coef)
+    bad = [
+        (X * np.nan, y),
+        (X[:, :2], y),
+        (X, y[1:]),
+        (X, y, -np.ones(rows)),
+        (X, X),
+        (X.astype("f"), y),
+    ]
+    for batch in bad:
+        with pytest.raises(ValueError, match=r"finite|match|shape|negative"):
+            acc.update(*map(lib, batch))
+    acc.update(lib(X), lib(-y), lib(np.zeros(rows)))
+    assert_close(acc.solve().coef, before)
+    assert acc.rows == 2 * rows
+
+
+def test_a_stream_keeps_no_rows_and_no_graph():
+    X, y = problem(2000, 4)
+    acc, buffer = xpfit.Accumulator(), TORCH(X[:10])
+    with pytest.raises(ValueError, match="empty"):
+        acc.solve()
+    for start in range(0, 2000, 10):  # a loader may reuse its buffer
+        buffer.copy_(TORCH(X[start : start + 10]))
+        acc.update(buffer, TORCH(y[start : start + 10]).requires_grad_())
+    assert not acc.solve().coef.requires_grad
+    assert_close(acc.solve().coef, exact(X, y)[1])
+    assert len(pickle.dumps(acc)) < 4000
+    with pytest.raises(TypeError, match="one library"):
+        acc.update(X, y)
+
+
+def test_a_long_stream():
+    """Ten times the batches take at most one more factor, which is far smaller than a batch."""
+    (X, y), acc, held = problem(1024, 8), xpfit.Accumulator(), []
+    tracemalloc.start()
+    for batches in (110, 990):
+        for _ in range(batches):
+            acc.update(X, y)
+        gc.collect()
+        held.append(tracemalloc.get_traced_memory()[0])
+    tracemalloc.stop()
+    assert held[1] - held[0] < X.nbytes
+    assert_as_good_as_qr(acc.solve().coef, X, y, None, exact(X, y)[1])
