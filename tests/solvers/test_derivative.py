@@ -9,6 +9,8 @@ from oracles import along, problem
 
 import xpfit
 
+pytestmark = pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+
 
 def outcome(X, y, w, ridge, intercept=True):
     fit = xpfit.normal_equation(X, y, weights=w, ridge=ridge, intercept=intercept)

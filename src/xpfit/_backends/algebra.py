@@ -1,9 +1,10 @@
-"""The second layer of the standard backend: products of tall blocks, and small factorisations."""
+"""Linear algebra: products of tall blocks, and small factorisations."""
 
 import math
 from collections.abc import Sequence
 from typing import Any
 
+from xpfit._backends import tuning
 from xpfit._backends.arrays import Arrays
 from xpfit._backends.types import Array, Kernel
 
@@ -27,7 +28,8 @@ class Algebra(Arrays):
 
         One long, thin product cannot fill the cores, and its running sums lose digits.
         """
-        return 256 if wider <= (32 if self.on_gpu else 256) else max(1024, 4 * narrower)
+        most = tuning.GPU_SHORT_RUN_COLUMNS if self.on_gpu else tuning.CPU_SHORT_RUN_COLUMNS
+        return tuning.SHORT_RUN if wider <= most else max(tuning.LONG_RUN, 4 * narrower)
 
     def cross(self, a: Array, b: Array) -> Array:
         """``a.mT @ b`` for tall matrices, in the widest float."""
@@ -53,7 +55,7 @@ class Algebra(Arrays):
         return tuple(self.cross(a[..., i : min(i + height, n)], a[..., i:]) for i in bands)
 
     def panel_height(self, columns: int) -> int:
-        least = 256 if self.on_gpu else 32  # a GPU multiplies large tiles
+        least = tuning.GPU_PANEL if self.on_gpu else tuning.CPU_PANEL
         return columns if columns < 1.5 * least else max(least, columns // 192 * 16)
 
     def symmetric(self, panels: Sequence[Array]) -> Array:
@@ -66,7 +68,7 @@ class Algebra(Arrays):
 
     def joins(self, m: int, n: int) -> bool:
         """Whether such a matrix is quicker multiplied together with a few more columns."""
-        return n <= 16
+        return n <= tuning.JOINED_COLUMNS
 
     def joint_gram(
         self, columns: Sequence[tuple[Array, Array | None]], last: Array, weighted: bool

@@ -1,4 +1,4 @@
-"""The first layer of the standard backend: making, converting and placing arrays."""
+"""Making, converting and placing arrays."""
 
 import functools
 from collections.abc import Sequence

@@ -13,9 +13,9 @@ import numpy as np
 from jax import lax
 from jax.sharding import PartitionSpec
 
-from xpfit._backends import blas
-from xpfit._backends.standard import Backend, State
-from xpfit._backends.types import Kernel, Native
+from xpfit._backends import blas, tuning
+from xpfit._backends.standard import Backend
+from xpfit._backends.types import Kernel, Native, State
 
 
 @dataclass(frozen=True)
@@ -108,7 +108,7 @@ class JaxBackend(Backend):
 
     @property
     def block_bytes(self) -> int:
-        return max(super().block_bytes, 16 << 20)  # XLA shares out each block among the cores
+        return max(super().block_bytes, tuning.XLA_BLOCK_BYTES)
 
     def stack_size(self, shape: tuple[int, ...]) -> int:
         return shape[0]
@@ -121,8 +121,8 @@ class JaxBackend(Backend):
     def ready(self, values: State) -> State:
         return values if self.on_gpu else jax.block_until_ready(values)
 
-    def fold(self, kernel: Kernel, combine: Kernel, arrays: Sequence[Native], size: int) -> Any:
-        """As the default, for kernels whose ``combine`` has zeros as its identity."""
+    def fold(self, kernel: Kernel, merge: Kernel, arrays: Sequence[Native], size: int) -> Any:
+        """As the default, for kernels whose ``merge`` has zeros as its identity."""
         m = arrays[0].shape[-2]
         count = m // size
         if m < 2 * size:
@@ -132,14 +132,14 @@ class JaxBackend(Backend):
         run = math.isqrt(count)  # two levels of sums, for the rounding error
 
         def add_block(index: Native, total: Any) -> Any:
-            return combine(total, kernel(*_block(arrays, index * size, size)))
+            return merge(total, kernel(*_block(arrays, index * size, size)))
 
         def add_run(index: Native, total: Any) -> Any:
             stop = jnp.minimum((index + 1) * run, count)
-            return combine(total, lax.fori_loop(index * run, stop, add_block, zeros))
+            return merge(total, lax.fori_loop(index * run, stop, add_block, zeros))
 
         total = lax.fori_loop(0, -(-count // run), add_run, zeros)
-        return combine(total, kernel(*self.rows(arrays, count * size, m))) if m % size else total
+        return merge(total, kernel(*self.rows(arrays, count * size, m))) if m % size else total
 
     def map(self, kernel: Kernel, arrays: Sequence[Native], size: int) -> Native:
         m = arrays[0].shape[-2]
@@ -166,15 +166,15 @@ class JaxBackend(Backend):
         if self.on_gpu or max(a.shape[-1], b.shape[-1]) <= 8:  # XLA would add these up in one run
             return super().cross(a, b)
         left = a.mT
-        if a.dtype == np.float64 and min(a.shape[-1], b.shape[-1]) >= 64:
-            left = lax.optimization_barrier(left)  # XLA's fast float64 kernel needs this layout
+        if a.dtype == np.float64 and min(a.shape[-1], b.shape[-1]) >= tuning.XLA_TRANSPOSED_COLUMNS:
+            left = lax.optimization_barrier(left)
         return self.cast(left @ b)
 
     def panel_height(self, columns: int) -> int:
-        return columns if columns < 512 else -(-columns // 64) * 16  # each takes time to compile
+        return columns if columns < tuning.XLA_PANEL_COLUMNS else -(-columns // 64) * 16
 
     def joins(self, m: int, n: int) -> bool:
-        return n <= 128
+        return n <= tuning.XLA_JOINED_COLUMNS
 
     def cholesky(self, a: Native) -> Native:
         return lax.linalg.cholesky(a, symmetrize_input=False).mT

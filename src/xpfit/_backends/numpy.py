@@ -11,12 +11,9 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from xpfit._backends import blas, lanes
+from xpfit._backends import blas, lanes, tuning
 from xpfit._backends.standard import Backend
 from xpfit._backends.types import Kernel, Native
-
-_NARROW = 16  # NumPy's inner loop is slow over rows shorter than this
-_SYRK = 96  # from this many columns, syrk beats BLAS's kernels for small matrices
 
 
 class _Namespace:
@@ -43,7 +40,7 @@ class _Namespace:
 @dataclass(frozen=True, eq=False)
 class NumpyBackend(Backend):
     __hash__ = object.__hash__
-    cells_in_threads: ClassVar[int] = 1 << 23
+    cells_in_threads: ClassVar[int] = tuning.CELLS_IN_THREADS
 
     def __reduce__(self) -> str:
         return "NUMPY"
@@ -87,14 +84,14 @@ class NumpyBackend(Backend):
         return bool(np.count_nonzero(flags))
 
     def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
-        large = shape[-1] >= 32 and 8 * math.prod(shape) > self.block_bytes
-        return blas.held() if large and self.lanes(shape[-1]) > 1 else contextlib.nullcontext()
+        n = shape[-1]
+        large = n >= tuning.OWN_THREADS_COLUMNS and 8 * math.prod(shape) > self.block_bytes
+        return blas.held() if large and self.lanes(n) > 1 else contextlib.nullcontext()
 
     def lanes(self, columns: int) -> int:
         if lanes.inside():
             return 1
         threads = blas.threads()
-        # Each of our threads holds several square matrices. BLAS's own threads share them.
         return threads if threads <= 2 or threads * columns**2 <= self.cells_in_threads else 1
 
     def each(self, function: Kernel, items: Sequence[Any], columns: int) -> list[Any]:
@@ -106,24 +103,16 @@ class NumpyBackend(Backend):
         lanes.check()
 
     def joins(self, m: int, n: int) -> bool:
-        return m < 1024 or m * n < 1 << 15
+        return m < tuning.JOINED_ROWS or m * n < tuning.JOINED_CELLS
 
     def shifted(self, x: Native, shift: Native, scale: Native, dtype: Any) -> Native:
-        rows, n = x.shape[-2:]
-        if shift is None or n == 1 or x.size < 8192:
+        n = x.shape[-1]
+        if shift is None or n == 1 or x.size < tuning.TILE_CELLS:
             return super().shifted(x, shift, scale, dtype)
         by_rows = x.ndim == 2 and x.strides[0] > x.strides[1]
-        if by_rows and n < 512 and (n > _NARROW or scale is None):
-            # Many rows as one, for a long inner loop. Rows that lie apart are gathered first.
-            tile = math.gcd(rows, 1 << (8192 // n).bit_length())
-            own = (
-                None
-                if x.flags.c_contiguous
-                else np.array(x, shift.dtype, order="C").reshape(-1, tile * n)
-            )
-            flat = x.reshape(-1, tile * n) if own is None else own
-            out = np.subtract(flat, np.tile(shift, tile), own, dtype=shift.dtype).reshape(rows, n)
-        elif n <= _NARROW:
+        if by_rows and n < tuning.TILED_COLUMNS and (n > tuning.NARROW_COLUMNS or scale is None):
+            out = _less_by_tiles(x, shift)
+        elif n <= tuning.NARROW_COLUMNS:
             out = np.subtract(x.mT, shift.mT, order="C", dtype=shift.dtype).mT
         else:
             out = np.subtract(x, shift, dtype=shift.dtype)
@@ -131,29 +120,36 @@ class NumpyBackend(Backend):
         return out if scale is None else np.multiply(out, scale, out=out)
 
     def working_copy(self, x: Native) -> Native:
-        return np.asarray(x.mT, self.widest, "C").mT if x.shape[-1] <= _NARROW else self.cast(x)
+        return (
+            np.asarray(x.mT, self.widest, "C").mT
+            if x.shape[-1] <= tuning.NARROW_COLUMNS
+            else self.cast(x)
+        )
 
     def run_length(self, narrower: int, wider: int) -> int:
-        if narrower >= _SYRK:
+        if narrower >= tuning.SYRK_COLUMNS:
             return sys.maxsize
-        return 512 if narrower * wider <= 1024 else 256 if narrower * wider <= 3600 else 128
+        for cells, rows in tuning.RUNS_BY_CELLS:
+            if narrower * wider <= cells:
+                return rows
+        return tuning.RUN_FOR_MORE_CELLS
 
     def panels(self, a: Native) -> tuple[Native, ...]:
-        n, widest = a.shape[-1], _SYRK * (3 if a.dtype == self.widest else 1)
+        n, widest = a.shape[-1], tuning.SYRK_COLUMNS * (3 if a.dtype == self.widest else 1)
         if n >= widest or not blas.has_small_kernels():
             return (self.cross(a, a),)
         # NumPy would give a square band to syrk, so the last row is apart.
-        edges = [*range(0, n - 1, 16 if n < _SYRK else 32), n - 1, n]
+        edges = [*range(0, n - 1, 16 if n < tuning.SYRK_COLUMNS else 32), n - 1, n]
         return tuple(self.cross(a[..., i:j], a[..., i:]) for i, j in itertools.pairwise(edges))
 
     def squares(self, a: Native) -> Native:
-        if a.size > 4096 and a.strides[-2] != a.itemsize:
+        if a.size > tuning.EINSUM_CELLS and a.strides[-2] != a.itemsize:
             return np.einsum("...ij,...ij->...j", a, a)[..., None, :]
         return self.xp.vecdot(a, a, axis=-2, keepdims=True)
 
     def invert_upper(self, r: Native) -> Native:
         n = r.shape[-1]
-        if n < 48:
+        if n < tuning.BLOCKED_INVERSE_COLUMNS:
             return super().invert_upper(r)
         # NumPy has no triangular routine, and SciPy's would wake a second, competing BLAS.
         out, step, solvers = np.zeros(r.shape), max(32, n // 128 * 16), {}
@@ -168,12 +164,23 @@ class NumpyBackend(Backend):
                 known = r[..., i : i + step, i + step : j + step] @ band[..., i + step :, :]
                 band[..., i : i + step, :] = solvers[i](-known)
 
-        spread = self.each if n >= 512 else super().each
+        spread = self.each if n >= tuning.THREADED_INVERSE_COLUMNS else super().each
         spread(substitute, range(step, n, step)[::-1], n)
         return out
 
     def qr_upper(self, a: Native) -> Native:
         return np.linalg.qr(a, mode="r")
+
+
+def _less_by_tiles(x: Native, shift: Native) -> Native:
+    """``x - shift`` with many rows as one, for a long inner loop."""
+    rows, n = x.shape
+    tile = math.gcd(rows, 1 << (tuning.TILE_CELLS // n).bit_length())
+    shifts = np.tile(shift, tile)
+    if x.flags.c_contiguous:
+        return np.subtract(x.reshape(-1, tile * n), shifts, dtype=shift.dtype).reshape(rows, n)
+    gathered = np.array(x, shift.dtype, order="C").reshape(-1, tile * n)
+    return np.subtract(gathered, shifts, out=gathered).reshape(rows, n)
 
 
 def _solver(block: Native, inverse: Native) -> Kernel:
@@ -193,7 +200,7 @@ class SparseBackend(NumpyBackend):
     """X is a CSR array and all else is NumPy. Blocks stay sparse unless they are made dense."""
 
     sparse: ClassVar[bool] = True
-    cells_in_threads: ClassVar[int] = 1 << 26  # SciPy's products have no threads of their own
+    cells_in_threads: ClassVar[int] = tuning.SPARSE_CELLS_IN_THREADS
 
     def __reduce__(self) -> str:
         return "SPARSE"

@@ -9,6 +9,7 @@ import torch
 from array_api_compat import torch as xp
 from torch.autograd import forward_ad
 
+from xpfit._backends import tuning
 from xpfit._backends.settings import SETTINGS
 from xpfit._backends.standard import Backend
 from xpfit._backends.types import Kernel, Native
@@ -90,7 +91,7 @@ class TorchBackend(Backend):
             raise TypeError(message) from None
 
     def joins(self, m: int, n: int) -> bool:
-        return n <= 64
+        return n <= tuning.TORCH_JOINED_COLUMNS
 
     def joint_gram(
         self, columns: Sequence[tuple[Native, Native]], last: Native, weighted: bool

@@ -1,12 +1,13 @@
 """What the type checker knows of an array."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 # An array as its own library knows it, with methods beyond the standard's: the caller's inputs and
 # results, NumPy's arrays on the host, and sparse, lazy or columnar rows.
 Native: TypeAlias = Any
 Kernel: TypeAlias = Callable[..., Any]
+State = TypeVar("State")  # an array, or named tuples of them
 
 
 class Array(Protocol):
