@@ -152,9 +152,8 @@ def _can_be_bettered(be: Backend, system: System, demand: _Demand, status: Array
 
 
 def _is_inaccurate(be: Backend, system: System, demand: _Demand) -> Array:
-    error = system.error
-    like_a_qr = (error <= demand.per_condition * system.condition) & (error < demand.at_most)
-    inaccurate = ~((error <= demand.accuracy) | like_a_qr)
+    of_a_qr = demand.per_condition * system.condition
+    inaccurate = ~(system.error <= be.xp.clip(of_a_qr, min=demand.accuracy, max=demand.at_most))
     if demand.loss is None:
         return inaccurate
     estimate = solve(be, system)  # the error of the squares depends on the solution's size

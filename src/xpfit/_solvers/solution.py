@@ -50,7 +50,6 @@ def finish(data: Data, solution: Solution, ridge: Any, intercept: bool, **more: 
     be = data.backend
     if not be.readable(be.detach(ridge)):
         solution = solution._replace(status=with_ridge_status(be, solution.status, ridge))
-    solution = solution._replace(dependent=None, inverse=None, factor=None)
     shown = _outward(be, solution, data.dtype, data.labels.several_targets)
     ending = worst(be, shown.status)
     if ending is not None and ending > Status.DIVERGED:
@@ -94,7 +93,7 @@ def _outward(be: Backend, solution: Solution, dtype: Any, several: bool) -> Solu
     """In the caller's shapes and dtype, with NaN for a failure that cannot be raised."""
     xp, rank, condition, epochs = be.xp, solution.rank, solution.condition, solution.epochs
     coef, intercept = be.cast(solution.coef, dtype), be.cast(solution.intercept, dtype)
-    loss, status = solution.loss, _status(be, solution._replace(coef=coef, intercept=intercept))
+    loss, status = solution.loss, _status(be, solution.status, rank, coef, intercept)
     if not be.readable(status):
         poison = xp.where(status >= Status.DIVERGED.value, xp.nan, xp.ones_like(intercept))
         coef, intercept, loss = coef * poison, intercept * poison, loss * poison
@@ -109,12 +108,12 @@ def _outward(be: Backend, solution: Solution, dtype: Any, several: bool) -> Solu
     )
 
 
-def _status(be: Backend, solution: Solution) -> Array:
+def _status(be: Backend, status: Array, rank: Array | None, coef: Array, intercept: Array) -> Array:
     """With what the results themselves show."""
-    xp, status = be.xp, solution.status
-    if solution.rank is not None:
-        deficient = (solution.rank < solution.coef.shape[-2]) & (status == Status.OK.value)
+    xp = be.xp
+    if rank is not None:
+        deficient = (rank < coef.shape[-2]) & (status == Status.OK.value)
         status = xp.where(deficient, Status.RANK_DEFICIENT.value, status)
-    terms = xp.concat([solution.coef, solution.intercept], axis=-2)
+    terms = xp.concat([coef, intercept], axis=-2)
     finite = xp.all(xp.isfinite(terms), axis=(-2, -1), keepdims=True)
     return xp.where(finite | (status >= Status.DIVERGED.value), status, Status.NOT_FINITE.value)
