@@ -233,11 +233,14 @@ def imports():
 
 
 @comparison(
-    "`xpfit fit` on a CSV file", "`pandas.read_csv` and scikit-learn", 2, [(5_200_000, 20), SMALL]
+    "`xpfit fit` on a CSV file of condition 30",
+    "`pandas.read_csv` and scikit-learn",
+    2,
+    [(5_200_000, 20), SMALL],
 )
 def csv(m, n):
     file = tempfile.NamedTemporaryFile(suffix=".csv")  # noqa: SIM115 (the calls keep it)
-    X, y = data(min(m, 100_000), n)
+    X, y = problem.generate(problem.Case(min(m, 100_000), n, "float64", 30))
     rows = io.BytesIO()
     np.savetxt(rows, np.column_stack([y, X]), "%.6f", ",")
     file.write(",".join(["y", *map("x{}".format, range(n))]).encode() + b"\n")

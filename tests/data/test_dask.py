@@ -70,3 +70,10 @@ def test_dask_on_a_cluster_that_loses_a_worker(tmp_path):
         fit = xpfit.normal_equation(lazy.map_blocks(fatal_once, meta=lazy._meta), y)
     assert marker.exists()
     assert_close(fit.coef, exact(X, y)[1])
+
+
+@pytest.mark.parametrize(("weight", "cause"), [(1.0, "overflows"), (0.0, "weights are all zero")])
+def test_an_overflow_is_not_blamed_on_the_weights(weight, cause):
+    X, y = problem()
+    with pytest.raises(ValueError, match=cause):
+        xpfit.normal_equation(da.from_array(X * 1e-200, 20), y * 1e200, weights=np.full(60, weight))

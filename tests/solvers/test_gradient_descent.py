@@ -252,3 +252,9 @@ def test_a_start_whose_rounding_hides_the_optimum(shape):
     with pytest.warns(xpfit.ConvergenceWarning, match="start too far"):
         fit = xpfit.gradient_descent(case.X, y, start=np.ones(shape[1]))
     routes.check(NUMPY, case, *routes.member(fit))
+
+
+@pytest.mark.parametrize("number", [float, np.float32, np.int64])
+def test_a_tuple_of_two_numbers_is_two_coefficients(number):
+    fit = xpfit.gradient_descent(*problem(n=2), start=(number(1), number(2)), epochs=0, tol=0)
+    assert_close(fit.coef, [1, 2])

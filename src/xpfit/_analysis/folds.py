@@ -145,6 +145,8 @@ def _all_but_each(be: Backend, held: Factor, folds: int) -> Factor:
     return later(window, 1)
 
 
-def _mapped(function: Any, *given: Factor) -> Factor:
-    arrays = [function(*same) for same in zip(*((*f.centre, *f[1:]) for f in given), strict=True)]
-    return Factor(Centre(*arrays[:3]), *arrays[3:])
+def _mapped(function: Any, *given: Any) -> Any:
+    """``function`` of each array of these factors in turn."""
+    if not isinstance(given[0], tuple):
+        return function(*given)
+    return type(given[0])(*(_mapped(function, *same) for same in zip(*given, strict=True)))

@@ -79,7 +79,7 @@ def _drops_noise(spectrum: Spectrum) -> bool:
     if be.any(rank.holds(be, penalty(system.units, spectrum.base), noise)):
         return False
     every_row = data.wide and kept >= m - spectrum.intercept
-    return not (every_row and be.any(rank.blur(be, noise, system.inverse) < 1e-4))
+    return not (every_row and be.any(rank.noise_share(be, noise, system.inverse) < 1e-4))
 
 
 def _decomposed(data: Data, base: float, ridges: Native, intercept: bool) -> Spectrum:
@@ -111,9 +111,9 @@ def _with_ridges(be: Backend, system: System, values: Array, steps: Array, kept:
     """The system for each further ridge, of which ``steps`` holds the roots."""
     xp, factor, ratios = be.xp, system.factor, steps[:, None, None] * values
     taken = xp.sum(_shrinkage(be, values, steps) * factor.qy**2, axis=-2, keepdims=True)
-    gains, weakest = 1 / (1 + ratios**2), max(kept - 1, 0)
+    retained, weakest = 1 / (1 + ratios**2), max(kept - 1, 0)
     # Each singular value is off by some eps times the largest, which tells most where it is small.
     rounding = 4 * ROUNDING * eps(be) * ratios[:, :1, :]
-    blur = rounding * gains[:, weakest : weakest + 1, :] * system.stretch
+    blur = rounding * retained[:, weakest : weakest + 1, :] * system.stretch
     factor = factor._replace(rest=xp.sqrt(factor.rest**2 + taken))
-    return system._replace(factor=factor, gains=gains, error=system.error + blur)
+    return system._replace(factor=factor, retained=retained, error=system.error + blur)

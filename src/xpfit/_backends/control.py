@@ -25,6 +25,10 @@ class Control(Arrays):
     def any(self, flags: Array) -> bool:
         return bool(self.xp.any(flags))
 
+    def surely_none(self, flags: Array) -> bool:
+        """For skipping work that is harmless, and so is done wherever the flags are traced."""
+        return self.readable(flags) and not self.any(flags)
+
     def branch(self, needed: Array, step: Callable[[State], State], state: State) -> State:
         """Take ``step`` if any problem in the stack needs it."""
         return step(state) if self.any(needed) else state

@@ -24,7 +24,10 @@ class Block(NamedTuple):
         if chosen.all():
             return self
         arrays = (None if x is None else x[chosen] for x in self[1:])
-        return Block(self.cells.filter(chosen), *arrays)
+        places = np.flatnonzero(chosen)
+        is_a_run = len(places) and places[-1] - places[0] < len(places)  # which takes no copy
+        cells = self.cells.slice(places[0], len(places)) if is_a_run else self.cells.filter(chosen)
+        return Block(cells, *arrays)
 
     def record(self, place: int) -> Record:
         return [as_text(column[place].as_py()) for column in self.cells.itercolumns()]

@@ -40,7 +40,7 @@ class _Body(NamedTuple):
     width: int
     numeric: list[int]
     missing: set[str]
-    words: set[tuple[int, str]]  # each with its column
+    rows: list[Record]  # those with figures
 
     def tally(self, record: Record) -> tuple[int, int]:
         """The figures, and the words, that a record has in the numeric columns."""
@@ -55,7 +55,8 @@ class _Body(NamedTuple):
 
     def shares_a_word(self, record: Record) -> bool:
         """As a row of data does even if all its figures are marked as gaps in an unknown way."""
-        return any(cell not in self.missing for _, cell in self.words & set(enumerate(record)))
+        shared = (a for row in self.rows for a, b in zip(record, row, strict=False) if a == b)
+        return any(cell not in self.missing and not is_figure(cell) for cell in shared)
 
     def is_title(self, record: Record) -> bool:
         short = len(record) < self.width - 1 or (self.width > 1 and not any(record[1:]))
@@ -186,8 +187,7 @@ def _body(every: list[Record], dialect: Dialect) -> _Body:
     if width <= 2 and len(numeric) < 2 and 2 * spaced > len(records) and not dialect.delimiter:
         raise ValueError("the columns seem to be aligned with spaces. Pass --delimiter space")
     data = [record for record in records if any(map(is_figure, record))]
-    words = {(j, cell) for record in data for j, cell in enumerate(record) if not is_figure(cell)}
-    return _Body(width, numeric, {*dialect.gaps(), *LIKE_GAPS}, words)
+    return _Body(width, numeric, {*dialect.gaps(), *LIKE_GAPS}, data)
 
 
 def _at(records: Sequence[Record], j: int) -> list[str]:

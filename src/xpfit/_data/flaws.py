@@ -1,13 +1,13 @@
-"""Finds the value that spoilt a fit. This runs only after a pass has shown that there is one."""
+"""Finds the value that spoils a fit. As a rule, a pass has already shown that there is one."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from xpfit._backends import Backend, Native
+from xpfit._backends import Array, Backend, Native
 from xpfit._data.array import backend_for
-from xpfit._data.rows import Rows
+from xpfit._data.rows import Rows, add
 from xpfit._data.source import Data, Source
 
 
@@ -34,17 +34,22 @@ def refuse(data: Data, name: str = "X") -> NoReturn:
     """Raise the error for a failed pass, in which X is called ``name``."""
     if isinstance(data, Source):
         check_values(data, name)
-        if _may_lack_weight(data):
+        if _lacks_weight(data):
             where = " in one of the stacked problems" if len(data.shape) > 2 else ""
             raise ValueError(f"weights are all zero{where}; at least one row must count")
     raise ValueError(f"the result overflows {data.dtype}; rescale {name} or y")
 
 
-def _may_lack_weight(source: Source) -> bool:
-    be, weights = source.backend, source.rows.weights
-    if weights is None:
+def _lacks_weight(source: Source) -> bool:
+    if source.rows.weights is None:
         return False
-    return not source.in_memory or be.any(be.peaks(be.cast(be.detach(weights))) == 0)
+    return source.backend.any(source.detached().reduce(_rows_that_count, add) == 0)
+
+
+def _rows_that_count(rows: Rows) -> Array:
+    be = rows.backend
+    assert rows.weights is not None
+    return be.xp.sum(be.cast(rows.weights != 0), axis=-2)
 
 
 def check_values(source: Source, name: str = "X") -> None:

@@ -78,7 +78,8 @@ def weighted_ones(block: Rows, dtype: Any) -> Array:
 def sampled(rows: Rows) -> Rows:
     """Up to some two hundred rows, evenly spread. An odd step misses the commonest period."""
     be, (*_, m, n) = rows.backend, rows.X.shape
-    every = m // min(127, max(15, m // 16)) | 1
+    wanted = min(127, max(15, m // 16))
+    every = m // wanted // 2 * 2 + 1
     sample = rows.each(lambda x: x[..., ::every, :])
     if be.sparse:  # as zeros, since a shift would fill it in
         sample = sample._replace(X=be.full((sample.y.shape[0], n), 0.0))

@@ -39,7 +39,7 @@ def inverted(
         # Where a small ridge alone holds dependent columns, it would let their noise fit y.
         fragile = (system.condition > 100) & (penalty > 0)
         system = be.branch(fragile, lambda _: of_full_rank(rank.denoised(be, factor)), system)
-        sound = (system.error == 0) | rank.holds(be, penalty, noise)
+        sound = xp.isfinite(system.error) | rank.holds(be, penalty, noise)
         system = be.branch(~sound, lambda full: be.select(sound, full, of_least_norm()), system)
     return system._replace(error=ROUNDING * eps(be) * system.condition)
 
@@ -59,10 +59,10 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
     With QT = [R; √ridge] B, the factor is Qᵀ [R; √ridge] and its inverse B T⁻¹.
     """
     xp, R, (*_, q, n) = be.xp, factor.R, factor.R.shape
-    ridge = xp.sqrt(penalty + span.damping)
-    Q, triangle = xp.linalg.qr(rows_within(be, span.basis, span.kept, R, ridge))
+    root_ridge = xp.sqrt(penalty + span.damping)
+    Q, triangle = xp.linalg.qr(rows_within(be, span.basis, span.kept, R, root_ridge))
     of_data, of_ridge = Q[..., :q, :].mT, Q[..., q : q + n, :].mT
-    inside = of_data @ R + of_ridge * ridge
+    inside = of_data @ R + of_ridge * root_ridge
     qy = of_data @ factor.qy
     inverse = span.basis @ be.invert_upper(triangle)
 
@@ -74,12 +74,12 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
 
     def with_outside(inside: Array) -> Array:
         """Descent leaves the span, where the ridge still counts. The unused rows hold that part."""
-        outside = xp.concat([R, be.diagonal(ridge)], axis=-2) - Q[..., : q + n, :] @ inside
-        sizes = xp.hypot(xp.sqrt(be.squares(R)), ridge) + tiny(be)
+        outside = xp.concat([R, be.diagonal(root_ridge)], axis=-2) - Q[..., : q + n, :] @ inside
+        sizes = xp.hypot(xp.sqrt(be.squares(R)), root_ridge) + tiny(be)
         _, values, vectors = be.svd(outside / sizes)
         largest_last = xp.flip(values[..., None] * vectors * sizes, axis=-2)
         return xp.where(span.kept.mT, inside, largest_last)
 
     if q == n:
-        inside = be.branch(ridge > 0, with_outside, inside)
+        inside = be.branch(root_ridge > 0, with_outside, inside)
     return Factor(factor.centre, inside, qy, rest), inverse

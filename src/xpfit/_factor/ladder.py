@@ -27,11 +27,11 @@ from xpfit._floats.precision import ROUNDING, aims, eps
 
 
 def factorize(
-    data: Data, ridge: Number, intercept: bool, accuracy: float, loss: float | None = None
+    data: Data, ridge: Number, intercept: bool, accuracy: float, loss_accuracy: float | None = None
 ) -> System:
     """A system whose relative error is within ``accuracy``, or as small as a QR would leave it.
 
-    ``loss`` asks the same of its sum of squared residuals.
+    ``loss_accuracy`` asks the same of its sum of squared residuals.
     """
     be = data.backend
     if isinstance(data, Compressed):
@@ -41,7 +41,7 @@ def factorize(
         (factor, tail), seen = _of_wide(data, ridge, intercept)
         system = inverted(be, factor, tail, ridge, seen.units, data.dtype)
         return system._replace(units=seen.units, status=seen.status)
-    demand = _Demand(accuracy, loss, per_condition=16 * ROUNDING * eps(be))
+    demand = _Demand(accuracy, loss_accuracy, per_condition=16 * ROUNDING * eps(be))
     return _climb(_Job(data, ridge, intercept, demand), _METHODS)
 
 
@@ -69,7 +69,7 @@ class _Demand(NamedTuple):
     """A factor must meet one of two limits on its error, and any limit on that of its rest."""
 
     accuracy: float
-    loss: float | None
+    loss_accuracy: float | None
     per_condition: float
     at_most: float = 0.01  # whatever the condition
 
@@ -154,10 +154,10 @@ def _can_be_bettered(be: Backend, system: System, demand: _Demand, status: Array
 def _is_inaccurate(be: Backend, system: System, demand: _Demand) -> Array:
     of_a_qr = demand.per_condition * system.condition
     inaccurate = ~(system.error <= be.xp.clip(of_a_qr, min=demand.accuracy, max=demand.at_most))
-    if demand.loss is None:
+    if demand.loss_accuracy is None:
         return inaccurate
     estimate = solve(be, system)  # the error of the squares depends on the solution's size
-    cancelled = (system.cancellation > 0) & (estimate.doubt > demand.loss * estimate.squares)
+    cancelled = (system.cancellation > 0) & (estimate.doubt > demand.loss_accuracy * estimate.rss)
     return inaccurate | be.xp.any(cancelled, axis=-1, keepdims=True)
 
 

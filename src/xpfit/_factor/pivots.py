@@ -19,10 +19,10 @@ class _Picks(NamedTuple):
     made: Array
 
 
-def pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Array:
+def pivots(be: Backend, V: Array, kept: Array, size: Array, negligible: Array) -> Array:
     """One-hot rows that pick independent columns of V, preferring those of large ``size``.
 
-    A column counts as dependent once its squares outside the others' span are below ``blur``.
+    A column counts as dependent once its squares outside the others' span are below ``negligible``.
     """
     xp, (q, n) = be.xp, V.shape[-2:]
     numbers = be.from_numpy(np.arange(n), be.widest)
@@ -30,7 +30,7 @@ def pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Arra
 
     def merit(picks: _Picks) -> Array:
         most = xp.max(picks.left, axis=-1, keepdims=True)
-        clear = picks.left >= xp.minimum(xp.maximum(blur, picks.doubt), most / 4)
+        clear = picks.left >= xp.minimum(xp.maximum(negligible, picks.doubt), most / 4)
         return xp.where(clear, xp.log(xp.abs(picks.left) + tiny(be)) / 2 + size, -math.inf)
 
     def measured(picks: _Picks) -> tuple[_Picks, Array]:
@@ -41,7 +41,7 @@ def pivots(be: Backend, V: Array, kept: Array, size: Array, blur: Array) -> Arra
 
     def pick(index: Any, picks: _Picks) -> _Picks:
         # What is left of a very large column may be lost in its doubt, and still be the most.
-        lost = (xp.abs(picks.left) < picks.doubt) & (picks.doubt > blur)
+        lost = (xp.abs(picks.left) < picks.doubt) & (picks.doubt > negligible)
         at_most = xp.log(picks.doubt + tiny(be)) / 2 + size
         merits = merit(picks)
         hidden = lost & (at_most > xp.max(merits, axis=-1, keepdims=True))

@@ -32,7 +32,7 @@ def varies(be: Backend, centre: Centre, squares: Array, stored: Any) -> Array:
     return be.xp.sqrt(squares) > noise(be, centre, squares, stored)
 
 
-def blur(be: Backend, noise: Array, inverse: Array) -> Array:
+def noise_share(be: Backend, noise: Array, inverse: Array) -> Array:
     """The sum of squares that the columns' noise adds to the whitened columns, each of norm 1."""
     return (noise * noise) @ be.squares(inverse.mT).mT
 

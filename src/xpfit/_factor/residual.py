@@ -23,7 +23,7 @@ class Point(NamedTuple):
 class Sums(NamedTuple):
     """Weighted sums over the rows, for the residual r."""
 
-    gradient: Pair  # of (X - shift_x) r
+    by_x: Pair  # of (X - shift_x)ᵀ r, which points down J
     residual: Pair  # of r
     squares: Pair  # of r²
 
@@ -41,10 +41,10 @@ def _plainly(block: Rows, point: Point) -> Sums:
     X = be.shifted(block.X, point.shift[..., :n], None, be.widest)
     r = (be.cast(block.y) - point.shift[..., n:]) - point.level - X @ point.coef
     weighted = r if block.weights is None else block.weights * r
-    gradient = be.cross(X, weighted)
+    by_x = be.cross(X, weighted)
     total = xp.sum(weighted, axis=-2, keepdims=True)
     squares = xp.sum(weighted * r, axis=-2, keepdims=True)
-    return Sums(*((x, xp.zeros_like(x)) for x in (gradient, total, squares)))
+    return Sums(*((x, xp.zeros_like(x)) for x in (by_x, total, squares)))
 
 
 def _by_slices(block: Rows, point: Point, slices: int, bits: int) -> Sums:
@@ -57,7 +57,7 @@ def _by_slices(block: Rows, point: Point, slices: int, bits: int) -> Sums:
     high, low = twofold.matmul(be, be.cross, X, weighted, bits)
     squares = xp.sum(weighted[0] * r[0], axis=-2, keepdims=True)  # its terms cannot cancel
     return Sums(
-        gradient=(high / scale.mT, low / scale.mT),
+        by_x=(high / scale.mT, low / scale.mT),
         residual=twofold.column_sums(be, weighted),
         squares=(squares, 0 * squares),
     )

@@ -38,14 +38,14 @@ class _Spanning(NamedTuple):
 
     rows: Array
     tail: Array | None
-    blur: Array  # the squares below which a column counts as dependent on others
+    negligible: Array  # the squares below which a column counts as dependent on others
 
 
-def rows_within(be: Backend, basis: Array, kept: Array, R: Array, ridge: Array) -> Array:
-    """R's rows and then the ridge's, in a basis. ``ridge`` holds the penalties' roots."""
+def rows_within(be: Backend, basis: Array, kept: Array, R: Array, root_ridge: Array) -> Array:
+    """R's rows and then the ridge's, in a basis."""
     # Unit rows stand in for the unused columns of the basis, so that no shape depends on rank.
     unused = be.diagonal(be.cast(~kept))
-    return be.xp.concat([R @ basis, ridge.mT * basis, unused], axis=-2)
+    return be.xp.concat([R @ basis, root_ridge.mT * basis, unused], axis=-2)
 
 
 def row_space(
@@ -60,21 +60,22 @@ def row_space(
     noise = xp.where(noise > 0, noise, 1.0)
     if tail is not None:  # the nearest power of two, so that R and its tail divide exactly
         noise = twofold.power_of_two(be, math.sqrt(2) * noise)
-    F, ridge = R / noise, xp.sqrt(xp.zeros_like(noise) + penalty) / noise
+    F, root_ridge = R / noise, xp.sqrt(xp.zeros_like(noise) + penalty) / noise
     V, values, kept = _directions(be, F, held)
     weakest = xp.min(xp.where(values > 1, values, math.inf), axis=-1, keepdims=True)
-    has_ridge = xp.any(ridge > 0, axis=-1, keepdims=True)
+    has_ridge = xp.any(root_ridge > 0, axis=-1, keepdims=True)
     if tail is None:
         rows = _spanning_tall(be, F, V, weakest, has_ridge)
     else:
         rows = _spanning_wide(be, F, tail / noise, values, kept, weakest)
     size = xp.log(noise) if units is None else xp.log(noise) - xp.log(units.X)
-    basis, dependent = _least_norm(be, rows, pivots(be, V, kept, size, rows.blur), kept, size)
-    basis, bent = _whitened(be, basis, kept, F, ridge)
+    basis, dependent = _least_norm(be, rows, pivots(be, V, kept, size, rows.negligible), kept, size)
+    basis, bent = _whitened(be, basis, kept, F, root_ridge)
     damped = bent & has_ridge
 
     def by_noise(basis: Array) -> Array:
-        scale = 1 / xp.hypot(ridge, xp.full_like(ridge, _TYPICAL))  # so that the whole penalty is 1
+        typical = xp.full_like(root_ridge, _TYPICAL)
+        scale = 1 / xp.hypot(root_ridge, typical)  # so that the whole penalty is 1
         every_row = scale.mT * xp.linalg.qr((F * scale).mT)[0]
         return xp.where(damped, every_row, xp.where(bent, V.mT, basis))
 
@@ -95,8 +96,8 @@ def _spanning_tall(be: Backend, F: Array, V: Array, weakest: Array, has_ridge: A
     """
     xp, by_vectors = be.xp, has_ridge & (weakest < _GAP)
     rows = xp.where(by_vectors, V / factoring_noise(be), F)
-    blur = xp.where(by_vectors, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
-    return _Spanning(rows, None, blur)
+    negligible = xp.where(by_vectors, factoring_noise(be) ** 1.5, 16 / weakest**2 + eps(be) ** 0.5)
+    return _Spanning(rows, None, negligible)
 
 
 def _spanning_wide(
@@ -111,15 +112,15 @@ def _spanning_wide(
 
 
 def _whitened(
-    be: Backend, basis: Array, kept: Array, F: Array, ridge: Array
+    be: Backend, basis: Array, kept: Array, F: Array, root_ridge: Array
 ) -> tuple[Array, Array]:
     """The basis in which the rows are orthonormal, and whether noise could fit y within it."""
     xp = be.xp
 
     def once_more(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
         basis, _ = state
-        basis = basis @ be.invert_upper(be.qr_upper(rows_within(be, basis, kept, F, ridge)))
-        squares = be.squares(rows_within(be, basis, kept, F, ridge))
+        basis = basis @ be.invert_upper(be.qr_upper(rows_within(be, basis, kept, F, root_ridge)))
+        squares = be.squares(rows_within(be, basis, kept, F, root_ridge))
         normal = xp.all(xp.abs(squares - 1) < 0.25, axis=-1, keepdims=True)
         of_noise = xp.sum(be.squares(basis), axis=-1, keepdims=True)
         return basis, ~(normal & (of_noise < 1))

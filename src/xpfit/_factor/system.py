@@ -37,7 +37,7 @@ class System(NamedTuple):
     damping: Array  # a further penalty that keeps noise from fitting y. R has it, and J has not
 
     units: Units | None = None  # of all the above
-    gains: Number = 1.0  # on a path, what a further ridge leaves of each column of the inverse
+    retained: Number = 1.0  # on a path, what a further ridge leaves of each column of the inverse
 
     @property
     def wide(self) -> bool:
@@ -60,23 +60,23 @@ class Estimate(NamedTuple):
 
     coef: Array
     intercept: Array
-    squares: Array  # of the residuals, with the ridge's term
+    rss: Array  # the residuals' sum of squares, with the ridge's term
     size: Array  # the norm of the standardised coefficients
     error: Array  # in the same terms
-    doubt: Array  # the error of ``squares``
+    doubt: Array  # the error of ``rss``
 
 
 @compiled
 def solve(be: Backend, system: System) -> Estimate:
     """θ = R⁻¹ qy."""
     factor = system.factor
-    coef = system.inverse @ (system.gains * factor.qy)
+    coef = system.inverse @ (system.retained * factor.qy)
     size = system.size(be, coef)
     rounding = system.cancellation + (ROUNDING * eps(be)) ** 2
     return Estimate(
         coef=coef,
         intercept=factor.centre.intercept(coef),
-        squares=factor.rest**2,
+        rss=factor.rest**2,
         size=size,
         error=system.error * system.sensitivity(size, factor.rest),
         doubt=rounding * (size**2 + system.y_norm**2),
@@ -87,7 +87,7 @@ def solve(be: Backend, system: System) -> Estimate:
 def solve_closely(be: Backend, system: System) -> Estimate:
     """The same, as near as the factor alone can come."""
     factor = system.factor
-    coef = back_substituted(factor.R, system.inverse, system.gains * factor.qy)
+    coef = back_substituted(factor.R, system.inverse, system.retained * factor.qy)
     return solve(be, system)._replace(coef=coef, intercept=factor.centre.intercept(coef))
 
 
@@ -127,7 +127,7 @@ def assessed(
         y_norm=xp.sqrt(be.squares(factor.qy) + factor.rest**2),
         stretch=stretch,
         condition=stretch * spectral_norm(be, factor.R, 1 / (norms + tiny(be))),
-        error=xp.where(rank.blur(be, noise, inverse) < 0.25, zero, math.inf),
+        error=xp.where(rank.noise_share(be, noise, inverse) < 0.25, zero, math.inf),
         cancellation=zero,
         rank=xp.sum(be.cast(~dependent), axis=-1, keepdims=True),
         dependent=dependent,

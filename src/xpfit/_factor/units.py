@@ -43,15 +43,14 @@ def out_of_range(be: Backend, found: Moments, dtype: Any) -> Array:
 def survey(source: Source, suspect: Array, ridge: Number) -> Survey:
     """Look at the rows again if any column is suspect."""
     be, n = source.backend, source.shape[-1]
-    if be.readable(suspect) and not be.any(suspect):
+    if be.surely_none(suspect):
         return _all_well(be, suspect, n)._replace(units=None)
 
     def by_peaks(_: Survey) -> Survey:
         return _judged(be, source.reduce(_peaks_of_part, _larger), suspect, n, ridge)
 
     found = be.branch(suspect, by_peaks, _all_well(be, suspect, n))
-    unchanged = be.readable(suspect) and not be.any(found.rescaled)
-    return found._replace(units=None) if unchanged else found
+    return found._replace(units=None) if be.surely_none(found.rescaled) else found
 
 
 def safe_moments(source: Source, ridge: Number, intercept: bool) -> tuple[Moments, Survey]:

@@ -125,8 +125,10 @@ def design_for(fit: Fit, X: Any) -> tuple[Native, bool]:
     X = as_array(frame.select_rows(X, fit.columns), "X", fit.coef)
     one_row = X.ndim == 0 or (X.ndim == 1 and n > 1)
     given = tuple(X.shape)
-    if X.ndim < 2:
-        X = X[None, ...][..., None] if X.ndim == 0 else X[None, :] if one_row else X[:, None]
+    if X.ndim == 0:
+        X = X[None, ...]
+    if X.ndim == 1:
+        X = X[None, :] if one_row else X[:, None]
     if X.shape[-1] != n and not math.isnan(X.shape[-1]):
         raise ValueError(f"the fit has {n} columns, so X must have shape (m, {n}), not {given}")
     return X, one_row

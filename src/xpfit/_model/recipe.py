@@ -32,16 +32,15 @@ class Recipe(NamedTuple):
     def names(self) -> list[str]:
         """The numeric columns and their products come first, then the indicators."""
         numeric = [column.name for column in self.features if column.levels is None]
-        if (count := math.comb(len(numeric) + self.degree, self.degree) - 1) > max(
-            _MOST_TERMS, len(numeric)
-        ):
+        count = math.comb(len(numeric) + self.degree, self.degree) - 1
+        if count > max(_MOST_TERMS, len(numeric)):
             raise ValueError(
                 f"--degree {self.degree} makes {count:,} terms; the limit is {_MOST_TERMS:,}"
             )
-        terms = [term_name(numeric, term) for term in monomials(len(numeric), self.degree)]
-        return terms + [
-            f"{c.name}={level}" for c in self.features for level in (c.levels or ())[1:]
-        ]
+        if self.degree > 1:
+            numeric = [term_name(numeric, term) for term in monomials(len(numeric), self.degree)]
+        levels = ((c.name, level) for c in self.features for level in (c.levels or ())[1:])
+        return numeric + [f"{name}={level}" for name, level in levels]
 
     def expand(self, values: Native) -> Native:
         """From a value per feature, in which a category is its number, to the columns of a fit."""

@@ -1,1 +1,1 @@
-"""The two solvers, the accumulator that feeds them, and the record that they return."""
+"""The solvers and their steps. Start at `normal_equation` or `gradient_descent`."""

@@ -40,7 +40,8 @@ def _solve(rows: Rows, ridge: Number, intercept: bool, stored: Any) -> tuple[Sol
     def corrected(solution: tuple[Array, Array]) -> tuple[Array, Array]:
         coef, a = solution
         change = inverse.times(y - Z.times(coef) - ridge * a)
-        return coef + Z.transpose_times(change)[0], a + change
+        coef_change, _ = Z.transpose_times(change)
+        return coef + coef_change, a + change
 
     error = ROUNDING * eps(be) * inverse.condition**2 * inverse.spread
     coef, a = be.branch(error > aim.solution, corrected, (coef, a))
@@ -56,7 +57,10 @@ def _solve(rows: Rows, ridge: Number, intercept: bool, stored: Any) -> tuple[Sol
         squares = be.branch(inverse.stretch > 4, once_rounded, squares)
 
     def error_outside(_: Array) -> Array:
-        """The relative error that rounding Zᵀa leaves outside the row space."""
+        """The relative error that rounding Zᵀa leaves outside the row space.
+
+        Each θⱼ = Σᵢ Zᵢⱼ aᵢ is off by about eps ‖Zⱼ‖ times a typical aᵢ. Its norm standardises it.
+        """
         of_columns, of_rows = Z.column_squares(), inverse.row_squares
         typical = (of_rows / xp.sum(of_rows, axis=-1, keepdims=True)) @ (a * a)
         standardised = xp.maximum(of_columns.mT @ (coef * coef), be.squares(y))
@@ -174,7 +178,7 @@ def _inverse(
     # Centring and rows of weight zero leave null vectors that are known, and y has no part in them.
     typical = xp.mean(diagonal, axis=-1, keepdims=True)
     K = products + be.diagonal(xp.where(counts, 0.0, typical) + ridge)
-    if intercept:
+    if intercept:  # K + lift uᵀu, where the lift gives u an eigenvalue of 1 at a unit diagonal
         unit = root_weights / xp.sqrt(be.squares(root_weights.mT))
         lift = 1 / xp.sum(unit * unit / xp.where(counts, diagonal, 1.0), axis=-1, keepdims=True)
         K = K + (lift * unit).mT * unit

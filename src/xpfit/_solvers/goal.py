@@ -32,7 +32,7 @@ def judge(be: Backend, system: System, estimate: Estimate, goal: Goal) -> Verdic
     else:  # coefficients that are small beside y have no relative error to speak of
         allowed = goal.aims.solution * be.xp.maximum(estimate.size, system.y_norm)
     rounding = (goal.aims.eps / 4 * system.y_norm) ** 2  # no squares are known better than y is
-    doubtful = estimate.doubt > goal.aims.rough_loss * estimate.squares + rounding
+    doubtful = estimate.doubt > goal.aims.rough_loss * estimate.rss + rounding
     return Verdict(allowed, doubtful, doubtful | ~(estimate.error <= goal.leeway * allowed))
 
 
@@ -44,6 +44,6 @@ def _allowed_by_each_figure(be: Backend, system: System, estimate: Estimate, aim
     by_all = aims.solution * estimate.size
     by_coef = aims.each * xp.abs(norms.mT * estimate.coef)
     by_intercept = xp.where(lever > 0, aims.each * xp.abs(estimate.intercept) / lever, math.inf)
-    by_loss = aims.loss * estimate.squares / (estimate.size + tiny(be))
+    by_loss = aims.loss * estimate.rss / (estimate.size + tiny(be))
     limits = xp.concat([by_all, by_coef, by_intercept, by_loss], axis=-2)
     return xp.min(limits, axis=-2, keepdims=True)

@@ -1,5 +1,5 @@
-"""The iterative solver. It writes J as (‖A d + r₀‖² + rest) / 2 for a change d from the start, and
-each epoch moves d against the gradient:
+"""The iterative solver. It writes J as (‖A d + r₀‖² + rest²) / 2 for a change d from the start,
+and each epoch moves d against the gradient:
 
     d ← d - rate Aᵀ(A d + r₀).
 
@@ -7,6 +7,7 @@ Without a given rate, the step and a momentum come from J's curvature: conjugate
 The files of `descent/` are its steps: `pose` A, `update` d for some `epochs`, judge the `outcome`.
 """
 
+import numbers
 import operator
 import sys
 from typing import Any
@@ -64,7 +65,7 @@ def gradient_descent(
         The most updates to make. Running out keeps the last iterate, with a `ConvergenceWarning`.
     tol : float, optional
         Stop within this relative distance of the optimum: by default 1e-10, or 1e-6 in float32.
-        With 0, make every update and never warn.
+        With 0, make every update, and do not judge how near they come.
     standardize : bool
         Descend on z-scored columns. The result is in the caller's units either way.
     start : Fit, (coef, intercept) or coef, optional
@@ -149,7 +150,7 @@ def _start(data: Data, start: Any, epochs: int, intercept: bool) -> Start | None
         return None if epochs else Start(be.full((*stack, n, k), 0.0), be.full((*stack, 1, k), 0.0))
     if isinstance(start, Fit):
         start = in_order_of(start, data.labels)
-    pair = isinstance(start, tuple) and len(start) == 2 and not isinstance(start[0], int | float)
+    pair = isinstance(start, tuple) and len(start) == 2 and not isinstance(start[0], numbers.Real)
     coef, level = start if pair else (start, 0.0)
     coef, level = parameters(data, coef, level, "start's ")
     return Start(coef, level * float(intercept))

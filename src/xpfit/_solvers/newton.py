@@ -69,8 +69,8 @@ def step(
     xp, system = be.xp, equation.system
     slope = _slope(be, equation, old.coef, sums)
     whitened = xp.where(converges(system), system.inverse.mT @ slope.downhill, 0.0)
-    change = system.inverse @ (system.gains * whitened)
-    decrease = xp.sum(system.gains * whitened**2, axis=-2, keepdims=True)  # of the squares: gᵀδ
+    change = system.inverse @ (system.retained * whitened)
+    decrease = xp.sum(system.retained * whitened**2, axis=-2, keepdims=True)  # of the squares: gᵀδ
     error = system.error * system.stretch * xp.sqrt(decrease)
     change, error = equation.outside.with_step(
         be, system, change, error, slope.downhill, decrease, old.size, precision.blur

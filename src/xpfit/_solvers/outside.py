@@ -82,4 +82,5 @@ def outside_of(be: Backend, system: System, ridge: Number, stored: Any) -> Outsi
 
 
 def _is_safe(stretch: Array, blur: Number) -> Array:
+    """A step divides the gradient's error by the ridge, which is ‖x‖² / stretch²."""
     return (stretch > 0) & (stretch**2 * blur <= 64)

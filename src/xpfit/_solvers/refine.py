@@ -71,10 +71,10 @@ def _iterate(
         return _stepped(be, equation, goal, precision, last, point, sums)
 
     estimate, verdict = be.branch(system.error > 0.01, from_closer, (estimate, verdict))
-    unmeasured = estimate._replace(squares=estimate.squares + math.inf)
+    unmeasured = estimate._replace(rss=estimate.rss + math.inf)
     progress = _Progress(estimate, unmeasured, verdict)
     for precision in _precisions(source, estimate):
-        if be.readable(progress.verdict.unsettled) and not be.any(progress.verdict.unsettled):
+        if be.surely_none(progress.verdict.unsettled):
             break
         needed = functools.partial(_needed, be, equation, precision)
         progress = be.loop(functools.partial(step, precision), progress, needed, _MAX_STEPS)
@@ -110,9 +110,9 @@ def _precisions(source: Source, estimate: Estimate) -> list[Precision]:
 def _needed(be: Backend, equation: Equation, precision: Precision, progress: _Progress) -> Array:
     """Whether a step at this precision would help, and is the one to take."""
     system, estimate, verdict = equation.system, progress.estimate, progress.verdict
-    if be.readable(verdict.unsettled) and not be.any(verdict.unsettled):
+    if be.surely_none(verdict.unsettled):
         return verdict.unsettled
-    floor = 2 * newton.floor(be, equation, precision, estimate.size, estimate.squares)
+    floor = 2 * newton.floor(be, equation, precision, estimate.size, estimate.rss)
     # Each step starts from rounded coefficients, and leaves a share of their rounding.
     stalled = system.error * system.stretch * eps(be) * estimate.size
     can_gain = estimate.error > be.xp.maximum(verdict.allowed, floor + stalled)
@@ -133,9 +133,9 @@ def _stepped(
     """The rows have the last word: a step that raised J is taken back, and is the last."""
     xp, system, before = be.xp, equation.system, last.before
     after, squares = newton.step(be, equation, precision, last.estimate, point, sums)
-    measured = last.estimate._replace(squares=squares, error=0 * squares, doubt=0 * squares)
+    measured = last.estimate._replace(rss=squares, error=0 * squares, doubt=0 * squares)
     slack = ROUNDING * eps(be) * (before.size + system.y_norm)
-    worse = xp.sqrt(squares) > 1.001 * xp.sqrt(before.squares) + slack
+    worse = xp.sqrt(squares) > 1.001 * xp.sqrt(before.rss) + slack
 
     def taken_back(_: object) -> tuple[Estimate, Estimate]:
         return be.select(worse, before, after), be.select(worse, before, measured)
@@ -149,14 +149,14 @@ def as_solution(
     be: Backend, system: System, estimate: Estimate, dtype: Any, reusable: bool = False
 ) -> Solution:
     """In the caller's units, with the J that it has once it is rounded to ``dtype``."""
-    factor, scale, squares = system.factor, system.units, estimate.squares
+    factor, scale, squares = system.factor, system.units, estimate.rss
     if dtype != be.widest:
         moves = rounding(be, estimate.coef, dtype), rounding(be, estimate.intercept, dtype)
         squares = squares + cost_of_moving(be, factor, *moves)
     loss = squares / (2 * factor.centre.weight)
     kept = None
     if reusable:  # if the factor's own solution is the refined one, its error tells only on changes
-        agreeing = factor._replace(qy=factor.R @ estimate.coef, rest=be.xp.sqrt(estimate.squares))
+        agreeing = factor._replace(qy=factor.R @ estimate.coef, rest=be.xp.sqrt(estimate.rss))
         kept = units.unscaled_factor(be, scale, agreeing)
     return Solution(
         coef=units.unscaled_coef(scale, estimate.coef),

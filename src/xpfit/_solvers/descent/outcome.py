@@ -46,7 +46,7 @@ def _last_iterate(
         coef, intercept = coef + plan.start.coef, intercept + plan.start.intercept
     one_of_many = be.xp.any(problem.dependent, axis=-1, keepdims=True)
     if plan.tol is None:
-        return _End(coef, intercept, unfinished, unfinished), one_of_many
+        return _End(coef, intercept, unfinished, be.xp.zeros_like(unfinished)), one_of_many
     # At an early end a given rate has promised its iterate, and on the rows no better is known.
     if plan.rate is not None or isinstance(problem.A, OnRows):
         one_of_many = one_of_many & ~state.running & ~state.unstable
@@ -96,10 +96,11 @@ def _least_norm(
 
     gap = even.loss(be, even.A.times(be, found.change - known))
     allowed, condition = aims(be, plan.dtype).descent, xp.sqrt(found.steepest / found.flattest)
-    failed = found.running | (gap > allowed**2 * scale) | (A.noise * condition > allowed)
-    coef = xp.where(failed, last.coef, even.coordinates.to_caller(be.cast(found.change))[0])
+    blurred = ~found.running & ((gap > allowed**2 * scale) | (A.noise * condition > allowed))
+    least, _ = even.coordinates.to_caller(be.cast(found.change))
+    coef = xp.where(found.running | blurred, last.coef, least)
     intercept = last.intercept + float(plan.intercept) * mean @ (last.coef - coef)
-    return _End(coef, intercept, last.unfinished | failed, last.blurred)
+    return _End(coef, intercept, last.unfinished | found.running, last.blurred | blurred)
 
 
 def _with_one_scale(be: Backend, problem: Problem, plan: Plan) -> Problem:

@@ -1,6 +1,7 @@
 """Poses the problem on the factor or on the rows, whichever makes descent cheaper."""
 
 import math
+from typing import cast
 
 from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.prepare import has_room, memory_needed, whole
@@ -79,7 +80,7 @@ def _on_factor(be: Backend, system: System, plan: Plan) -> Problem:
         coordinates=Coordinates((gain * units.X).mT, removed / units.X, units.y, faint),
         residual=residual,
         origin=origin,
-        rest=(rest * share) ** 2 + be.squares(damping * optimum.coef),
+        rest_squared=(rest * share) ** 2 + be.squares(damping * optimum.coef),
         blurred=error > aims(be, plan.dtype).descent * xp.maximum(optimum.size, system.y_norm),
         dependent=system.dependent,
         status=system.status,
@@ -152,11 +153,11 @@ def _on_rows(
     origin = _first_residual(be, A, rows.y, shares, plan._replace(start=None))
     residual = origin if plan.start is None else _first_residual(be, A, rows.y, shares, plan)
     return Problem(
-        A=A._replace(X=A.intercept),
+        A=A._replace(X=cast(Array, None)),
         coordinates=coordinates,
         residual=be.cast(residual * coordinates.unit, dtype),
         origin=be.cast(origin * coordinates.unit, dtype),
-        rest=be.full((1, 1), 0.0, dtype),
+        rest_squared=be.full((1, 1), 0.0, dtype),
         blurred=noise > aims(be, dtype).descent,
         dependent=be.full((*stack, 1, n), False, xp.bool),
         status=status,

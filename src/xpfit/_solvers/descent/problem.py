@@ -1,4 +1,4 @@
-"""The least-squares problem as descent sees it: J = (‖A d + r₀‖² + rest) / 2.
+"""The least-squares problem as descent sees it: J = (‖A d + r₀‖² + rest²) / 2.
 
 The unknown d is the change from the start, with the intercept first, and with the columns
 standardised if asked. Whether A is made of the rows or of their factor, the iterates are the same.
@@ -135,10 +135,10 @@ class Problem(NamedTuple):
     coordinates: Coordinates
     residual: Array  # r₀, at the start
     origin: Array  # the residual of zero coefficients
-    rest: Array
+    rest_squared: Array
     blurred: Array  # rounding error alone keeps the optimum out of reach
     dependent: Array  # (1, n): whether each column takes part in a dependence
     status: Array
 
     def loss(self, be: Backend, residual: Array) -> Array:
-        return (be.squares(residual) + self.rest) * 0.5
+        return (be.squares(residual) + self.rest_squared) * 0.5

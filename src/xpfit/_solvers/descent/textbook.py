@@ -14,7 +14,15 @@ class Textbook:
     """From zero, with an intercept and no ridge."""
 
     def __init__(self, data: Compressed, standardize: bool) -> None:
-        plan = Plan(True, standardize, 1.0, None, None, data.dtype, data.labels.several_targets)
+        plan = Plan(
+            intercept=True,
+            standardize=standardize,
+            rate=1.0,  # any, since it only says that the columns get plain z-scores
+            tol=None,
+            start=None,
+            dtype=data.dtype,
+            several_targets=data.labels.several_targets,
+        )
         self._be = data.backend
         with self._be.scope():
             self._problem = pose(data, 0.0, 1, plan)
