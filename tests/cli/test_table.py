@@ -203,9 +203,9 @@ def european(text):
     return text.translate(str.maketrans(",.", ".,"))
 
 
-def following_the_advice(fit, content, choices):
+def following_the_advice(fit, content, choices, *options):
     """Pass what each message says, as a user would. ``choices`` picks among its offers."""
-    options = []
+    options = [*options]
     for choice in choices:
         message = fit(content, *options, fails=True)
         option = r"--[a-z-]+(?: (?:'[^']*'|\d+|left|right|keep|drop(?= )|space))?"
@@ -264,7 +264,22 @@ SUMMED = "{0[a]:.4f},{1},{0[b]:.4f},{0[y]:.4f}"
         "a group's total": (inserted(SUMMED.format(FRAME[:48].sum(), "East Total")), [0], 1),
         "all regions first": (inserted(SUMMED.format(FRAME.sum(), "All regions"), 2), [0], 1),
         "a mean and its deviation": (CLEAN + "1,Mean,2,3\n1,SD,2,3\n", [0], 2),
-        "a lab's footer": (CLEAN + "\n1,Mean,2,3\n1,S.D.,2,3\n1,N,2,3\n1,CV%,2,3\n", [0, 0], 4),
+        "a lab's footer": (CLEAN + "\n1,Mean,2,3\n1,S.D.,2,3\n1,N,2,3\n1,CV%,2,3\n", [0], 4),
+        "statistics without a mean": (CLEAN + "1,Min,2,3\n1,Max,2,3\n1,N,2,3\n", [0], 3),
+        "statistics above a mean": (CLEAN + "1,SD,2,3\n1,SE,2,3\n1,Mean (all),2,3\n", [0], 3),
+        "a share below a total": (CLEAN + "1,Total,2,3\n1,Percent,2,3\n", [0], 2),
+        "unknown words below a mean": (CLEAN + "1,Mean,2,3\n1,SD,2,3\n1,Skew,2,3\n", [0], 3),
+        "a total by another name": (CLEAN + SUMMED.format(FRAME.sum(), "County"), [0], 1),
+        "each group's mean, error and count": (
+            HEADER
+            + "\n"
+            + "".join(
+                "".join(LINES[i : i + 3]) + "1,Mean,2,3\n1,SE,2,3\n3,n,3,3\n"
+                for i in range(1, 61, 3)
+            ),
+            [0],
+            60,
+        ),
         "a count above a mean": (CLEAN + "60,N,60,60\n1,Mean,2,3\n", [0], 2),
         "abbreviations": (CLEAN + "1,Min.,2,3\n1,Range,2,3\n1,Avg,2,3\n", [0], 3),
         "a mean in the order of rank": (
@@ -326,6 +341,7 @@ def test_the_advice_leads_to_the_fit(fit, content, choices, left_out):
         "whole rupees": (amounts(lambda x: f"Rs.{x:.0f}" if x == 20 else f"Rs {x}"), [0]),
         "spaces": (european(amounts("{:,.2f}".format, ";").replace(",", "\u202f")), [0]),
         "apostrophes": (amounts(lambda x: f"{x:,}".replace(",", "’")), [0]),
+        "whole francs": (amounts(lambda x: f"CHF {x:,.2f}".replace(".00", ".-")), [0]),
         "a dash for zero": (amounts(lambda x: x or "-"), [1]),
     },
 )
@@ -335,8 +351,9 @@ def test_the_advice_keeps_every_amount_and_its_sign(fit, content, choices):
     assert_close([found["intercept"], found["coef"]["x"]], [0, 2], atol=1e-8)
 
 
-def test_stripping_brackets_keeps_their_sign(fit):
-    found = fit(amounts(accounting), "--strip", "$(),-")
+@pytest.mark.parametrize(("form", "strip"), [(accounting, "$(),-"), ("'{}'".format, "'")])
+def test_stripping_keeps_the_amounts(fit, form, strip):
+    found = fit(amounts(form), "--strip", strip)
     assert_close([found["intercept"], found["coef"]["x"]], [0, 2], atol=1e-8)
 
 
@@ -383,11 +400,6 @@ def repeating(first):
         "full-width digits": (inserted("1,Ely,１２,3"), [], "other digits than 0 to 9"),
         "many spaces": (inserted(f"1,Ely,1{' ' * 60_000}x,3"), [], "60,002 characters"),
         "a unit in some cells": (inserted("1,Ely,1.8k,3"), [], "other cells have no 'k'"),
-        "a total by another name": (
-            CLEAN + SUMMED.format(FRAME.sum(), "County"),
-            [],
-            "row 62 adds up",
-        ),
         "a total with no label": ("x,y\n1,3\n2,5\n3,7\n4,9\n5,11\n15,35\n", [], "row 7 adds up"),
         "wavelengths for names": ("400,410,420,430,440\n1,2,4,3,5\n", [], "--header-row 1"),
         "two wavelengths above fractions": (
@@ -416,8 +428,10 @@ def repeating(first):
         "a statistic or a state": (
             inserted("1,SD,2,3\n1,Mean,2,3", 30).replace("Rye", "SD"),
             ["--totals", "drop"],
-            "--totals 'Mean'",
+            "'SD' may label data",
         ),
+        "a row that the file lacks": (CLEAN, ["--totals", "99"], "row 99"),
+        "feet, a space and inches": (with_b(lambda b: "5' 0"), ["--strip", "' "], "feet and"),
         "a digit to strip": (CLEAN, ["--strip", "m2"], "digit"),
         "a point after zero": ("x,y\n1.000,1\n0.125,2\n", ["--strip", "."], "decimal point"),
         "two units to strip": (
@@ -515,6 +529,7 @@ def test_other_formats(cli):
         ("x,y\n0,False\n0.5,True\n", []),
         ("x,y\n0,False\n0.5,True\n1,?\n", ["--missing", "?"]),
         ("x,y\n0.5,1 inch\n1,2 inches\n", ["--strip", "inches"]),
+        ("x,y\n1,2 kg\n2,4 Kg\n3,6 KGS\n", ["--strip", "kgKGS"]),
         ("n,k,x,y\n,a,1,2\n,b,2,4\n,c,3,6\n,Total (all),6,1\n", []),
         ("name,2019,2020\na,1,2\nb,2,4\nc,3,6\n", ["--header-row", "1"]),
     ],
@@ -574,6 +589,25 @@ def test_dropping_totals_takes_the_statistics_beside_a_mean(fit, row):
 def test_dropping_totals_spares_a_last_group_named_like_a_statistic(fit):
     text = FRAME.replace("Rye", "SD").sort_values("town", key=lambda town: town == "SD")
     assert_the_clean_fit(fit(text.to_csv(index=False) + "1,Total,2,3\n", "--totals", "drop"), 1)
+
+
+def test_a_count_is_told_from_an_n_that_means_no(fit):
+    rows = FRAME.assign(id=range(60), smoker=["Y", "N", "N"] * 20)[["id", "smoker", *FRAME]]
+    text = rows.to_csv(index=False) + "N,,6,,6,6\nMean,,1,,2,3\nSD,,1,,2,3\n"
+    assert_the_clean_fit(following_the_advice(fit, text, [0], "--drop", "id,smoker"), 3)
+    assert "both 'id' and 'smoker'" in fit(text, "--totals", "N,Mean,SD", fails=True)
+
+
+def test_dropping_totals_spares_a_rating_in_another_column(fit):
+    lines = with_note(["Poor", "Avg", "Good"]).splitlines(keepends=True)
+    text = "".join([*lines[:40], "1,Subtotal,2,3,\n", *lines[40:]])
+    assert_the_clean_fit(following_the_advice(fit, text, [0, 0], "--drop", "note"), 1)
+
+
+def test_initial_values_that_are_whole_are_data(cli):
+    text = "".join(f"{t / 8:g},{100 + t / 4:g}\n" for t in range(60) if t == 0 or t % 4)
+    found = cli("fit", written(text), "--target", "2", "--json")
+    assert (found["rows"], *found["coef"].values()) == (46, pytest.approx(2))
 
 
 @pytest.mark.parametrize("header", ["0,1", "2021,2022"])

@@ -58,7 +58,7 @@ def _cause(cell: str, column: Sequence[str], others: Sequence[str], dialect: Dia
         return f"which is no number. {as_gap}; if it is zero, --strip {quoted(dialect.strip + '-')}"
     if "." in dialect.strip and re.search(numbers.decimal_use("."), cell):
         return "a number with a decimal point, which --strip would drop. Write the columns alike"
-    if re.search(r"\d['’]\d\d?(?!\d)", cell):
+    if re.search(numbers.FEET_AND_INCHES, cell):
         return "which is in two units, as feet and inches are. Write it in one"
     if not _is_dressed(cell):
         return f"which is no number. {as_gap}"

@@ -18,7 +18,7 @@ class Block(NamedTuple):
     rows: Native  # the number of each row, from 1
     lengths: Native  # the cells that each has, less empty ones beyond the table's width
     values: Native = None  # the chosen columns as floats
-    labels: Native = None  # the word by which each row may be a total, or None
+    labels: Native = None  # the Label by which each row may be a total; None if no row has one
 
     def take(self, chosen: Native) -> "Block":
         if chosen.all():

@@ -1,6 +1,5 @@
 """Tells the data from the totals and footnotes below it."""
 
-import collections
 import re
 from collections.abc import Iterable, Iterator
 
@@ -23,12 +22,14 @@ class Closing:
 
     def __init__(self, table: Table) -> None:
         self.table = table
-        self.totals = collections.Counter[str]()  # the rows left out, by label
-        self._audit = Audit(table)
+        self._audit, self._listed = Audit(table), totals.as_listed(table)
+        self.totals = self._audit.left_out  # the number of rows, by label
 
     def data(self, blocks: Iterable[Block]) -> Iterator[Block]:
         held, last_row = list[Block](), 0
         for block in blocks:
+            if self._listed:
+                block = totals.with_listed_rows(block, self._listed)
             self._audit.count_labels(block)
             stop = len(block.rows)
             while stop and self._may_close(block, stop - 1):
@@ -41,7 +42,7 @@ class Closing:
                 held.append(block.take(~above))
         yield from map(self._audit.add, self._data_among(held, last_row))
         if self.table.dialect.fitting:
-            self._audit.conclude(self.totals)
+            self._audit.conclude()
 
     def _kept(self, blocks: list[Block]) -> Iterator[Block]:
         """These rows of data, less any totals that ``--totals drop`` leaves out."""
@@ -49,7 +50,7 @@ class Closing:
             yield from blocks
             return
         labels = np.concatenate([block.labels for block in blocks])
-        dropped = labels != "" if totals.named_labels(self.table) else totals.to_drop(labels)
+        dropped = labels.astype(bool) if self._listed else totals.to_drop(labels)
         self.totals.update(labels[dropped])
         for block in blocks:
             here, dropped = np.split(dropped, [len(block.rows)])
@@ -61,7 +62,7 @@ class Closing:
         for block in held:
             for place, row in enumerate(block.rows):
                 filled = [cell for cell in block.record(place) if cell]
-                if self._is_total(block, place) and len(filled) > 1:
+                if self._is_total(block, place) and (len(filled) > 1 or self._listed):
                     self.totals[block.labels[place]] += 1
                 elif row == last_row + 1 and not self._closes(block, place):
                     last_row = row
@@ -81,11 +82,12 @@ class Closing:
         return self._is_total(block, place) or self._is_footnote(block, place)
 
     def _is_total(self, block: Block, place: int) -> bool:
-        label = "" if block.labels is None else block.labels[place]
-        is_first = self._audit.first_rows.get(label) == block.rows[place]
-        if self.table.dialect.totals == "drop" and totals.is_statistic(label):
+        if block.labels is None or (label := block.labels[place]) is None:
+            return False
+        is_first = self._audit.first_rows[label] == block.rows[place]
+        if self.table.dialect.totals == "drop" and label.is_statistic:
             return is_first
-        return bool(label) if self.table.dialect.totals else is_first and totals.is_sure(label)
+        return bool(self.table.dialect.totals or (is_first and label.is_sure))
 
     def _is_footnote(self, block: Block, place: int) -> bool:
         """Words alone. In a column of names, only prose is not a row with missing cells."""

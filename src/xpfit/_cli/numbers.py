@@ -14,6 +14,7 @@ from xpfit._cli.dialect import Dialect
 
 _NUMBER = re.compile(r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?$")
 _SIGNS = "+-−–()"
+FEET_AND_INCHES = r"[0-9]['’] *[0-9]{1,2}([^0-9'’]|$)"
 
 
 def of_word(word: str) -> float:
@@ -75,9 +76,12 @@ def _stripped(text: pa.Array, strip: str) -> pa.Array:
     bare_dash, marks = pc.equal(text, "-"), [c for c in strip if c not in letters + _SIGNS]
     if letters:  # the point of an abbreviation is not decimal
         text = pc.replace_substring_regex(text, rf"({ABBREVIATED})\.", r"\1")
+    if pc.any(pc.match_substring_regex(text, "[.,]-")).as_py():  # 20.- is twenty, and no cents
+        text = pc.replace_substring_regex(text, r"([0-9])[.,]-+([^0-9]*)$", r"\1\2")
     for mark in marks:
         if mark in ",.'’":  # spoil the cell, rather than change its size
-            text = pc.replace_substring_regex(text, decimal_use(mark), "?")
+            misuse = decimal_use(mark) if mark in ",." else FEET_AND_INCHES
+            text = pc.replace_substring_regex(text, misuse, "?")
         text = pc.replace_substring(text, mark, "")
     if " " in marks:
         text = pc.replace_substring_regex(text, r"\p{Zs}", "")
@@ -116,4 +120,5 @@ def spellings(column: pa.Array, values: Native, dialect: Dialect) -> set[str]:
 def units(numbers: pa.Array) -> set[str]:
     """The letters, currency and percent signs beside each number, in the singular."""
     words = pc.replace_substring_regex(numbers, r"[0-9.,][eE][+-]?[0-9]|[^\pL\p{Sc}%]", "")
-    return {re.sub(r"(?<=ch)es$|(?<=..)s$", "", word) for word in pc.unique(words).to_pylist()}
+    words = pc.replace_substring_regex(pc.unique(words), r"(?i)^kgs?$", "kg")
+    return {re.sub(r"(?<=ch)es?$|(?<=..)s$", "", word) for word in words.to_pylist()}

@@ -55,7 +55,7 @@ class Pass:
         self._report(end.totals)
         self.converter.check_spellings()
 
-    def _report(self, dropped: collections.Counter[str]) -> None:
+    def _report(self, dropped: collections.Counter[totals.Label]) -> None:
         table = self.table
         for row in table.layout.more_header:
             table.note(f"Row {row} is taken as more of the header.")
@@ -63,7 +63,7 @@ class Pass:
             table.note("The first column is taken to have no name; see --align-header.")
         if dropped:
             kept = "" if table.dialect.totals else "; --totals keep would fit them"
-            labels = listed([*dropped], 8)
+            labels = listed([*dict.fromkeys(label.word for label in dropped)], 8)
             table.note(f"{dropped.total():,} rows are left out as totals ({labels}){kept}.")
 
     def complete_rows(self) -> Iterator[Block]:
