@@ -65,7 +65,7 @@ def _measure(
             f"but their shapes are {tuple(y.shape)} and {tuple(predicted.shape)}"
         )
     source = prepare(predicted, y, weights)
-    be, (predicted, truth, weights) = source.backend, whole(source, "a metric").arrays
+    be, (predicted, truth, weights, _) = source.backend, whole(source, "a metric").arrays
     with be.scope():
         value = score(be, truth, predicted, weights)
         check_finite(source, (value,), "predicted")

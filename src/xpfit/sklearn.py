@@ -13,9 +13,10 @@ from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.prepare import prepare
 from xpfit._data.rows import Labels
+from xpfit._data.source import Source
 from xpfit._errors import Status
 from xpfit._model.fit import Fit
-from xpfit._solvers.accumulator import Accumulator, continuing
+from xpfit._solvers.accumulator import Accumulator, accumulated
 from xpfit._solvers.gradient_descent import gradient_descent
 from xpfit._solvers.normal_equation import fit_and_factor, normal_equation
 
@@ -83,13 +84,13 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self.solver == "normal_equation" and not source.wide:
             fit, factor = fit_and_factor(source, self.ridge, self.fit_intercept, remember)
             if remember and factor:
-                self._rows, self._ridge_in_rows = continuing(source, factor), self.ridge
+                self._rows, self._ridge_in_rows = accumulated(source, factor), self.ridge
                 self._has_means = bool(self.fit_intercept)
         elif remember and not source.wide:
-            self._rows = Accumulator().update(X, y, weights)
-            fit = self._solve(self._rows, None, None)
+            self._rows = accumulated(source)
+            fit = self._solve(self._rows)
         else:
-            fit = self._solve(X, y, weights)
+            fit = self._solve(source)
         return self._keep(fit)
 
     def partial_fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -106,7 +107,7 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if self._rows is None or self.ridge < self._ridge_in_rows or lacks_means:
             raise ValueError("the last fit() cannot be continued; use partial_fit for every batch")
         rows = copy.copy(self._rows).update(*batch)  # a batch that cannot be fitted is not kept
-        fit, self._rows = self._solve(rows, None, None), rows
+        fit, self._rows = self._solve(rows), rows
         return self._keep(fit)
 
     def predict(self, X: Any) -> Native:
@@ -176,18 +177,18 @@ class LinearRegression(MultiOutputMixin, RegressorMixin, BaseEstimator):
             None if weights is None else _beside(X, weights, "sample_weight"),
         )
 
-    def _solve(self, X: Any, y: Any, weights: Any) -> Fit:
+    def _solve(self, rows: Source | Accumulator) -> Fit:
         ridge = self.ridge - self._ridge_in_rows
-        shared = {"weights": weights, "ridge": ridge, "intercept": self.fit_intercept}
+        shared: Any = {"ridge": ridge, "intercept": self.fit_intercept}
         if self.solver == "normal_equation":
-            return normal_equation(X, y, **shared)
+            return normal_equation(rows, **shared)
         if self.solver == "gradient_descent":
             steps: Any = {
                 "learning_rate": self.learning_rate,
                 "epochs": self.epochs,
                 "tol": self.tol,
             }
-            return gradient_descent(X, y, **shared, **steps)
+            return gradient_descent(rows, **shared, **steps)
         raise ValueError(
             f"solver must be 'normal_equation' or 'gradient_descent', not {self.solver!r}"
         )

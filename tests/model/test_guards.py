@@ -1,5 +1,7 @@
 """The gradient of every public function is whole, or else an error."""
 
+import copy
+
 import jax
 import numpy as np
 import pytest
@@ -46,6 +48,7 @@ REFUSED = {
     "mse": lambda X, y, w: xpfit.cross_validate(X, y, 2, weights=w).mse,
     "folds": lambda X, y, w: xpfit.cross_validate(X, y, 2, weights=w).fit.predict(X),
     "stream": lambda X, y, w: stream(X, y, w).solve().predict(X),
+    "a stream's copy": lambda X, y, w: copy.deepcopy(stream(X, y, w)).solve().predict(X),
     "stream's score": lambda X, y, w: stream(X, y, w).solve().score(X, y),
     "stderr": lambda X, y, w: found(X, y, w).stderr,
     "band": lambda X, y, w: found(X, y, w).confidence_band(X)[0],

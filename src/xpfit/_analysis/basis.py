@@ -7,6 +7,7 @@ from xpfit._backends import Array, Backend, compiled
 from xpfit._data.flaws import refuse
 from xpfit._data.rows import Rows, Units, add
 from xpfit._data.source import Data, Source
+from xpfit._errors import Status
 from xpfit._factor import rank
 from xpfit._factor.factor import Compressed
 from xpfit._factor.ladder import factorize
@@ -61,7 +62,7 @@ class Basis(NamedTuple):
 def basis_of(fit: Fit, data: Data, centred: bool) -> Basis:
     be = data.backend
     system = factorize(data, 0.0, centred, accuracy=max(eps(be, data.dtype) * 100, 1e-11))
-    if be.any(system.status != 0):
+    if be.any(system.status != Status.OK.value):
         refuse(data)
     units = system.explicit_units(be)
     coef, intercept = map(be.detach, matrices(fit, data))
@@ -75,7 +76,7 @@ def _sums_of_block(block: Rows, design: Design, coef: Array, intercept: Array) -
     if block.weights is not None:
         rows = xp.sum(be.cast(ones > 0), axis=0, keepdims=True)
         logs = 2 * xp.sum(xp.log(xp.where(ones > 0, ones, 1.0)), axis=0, keepdims=True)
-    return Sums(rows, logs, be.squares(y - X @ coef - ones * design.level(coef, intercept)))
+    return Sums(rows, logs, be.squares(y - X @ coef - ones * design.centre.level(coef, intercept)))
 
 
 @compiled

@@ -131,7 +131,7 @@ class _Scores(NamedTuple):
     def of(self, block: Rows) -> Iterator[Array]:
         be, design, some = block.backend, self.design, slice(self.start, self.stop)
         X, y, ones = design.shifted(block)
-        level = design.level(self.coef, self.intercept)[:, some]
+        level = design.centre.level(self.coef, self.intercept)[:, some]
         D = design.whiten(be, X, ones)
         r = y[:, some] - X @ self.coef[:, some] - ones * level
         if self.power:

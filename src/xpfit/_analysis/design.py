@@ -21,11 +21,6 @@ class Design(NamedTuple):
     def shifted(self, block: Rows) -> Shifted:
         return about(block, self.centre.shift)
 
-    def level(self, coef: Array, intercept: Array) -> Array:
-        """A model's intercept for rows that have been shifted."""
-        n, shift = coef.shape[-2], self.centre.shift
-        return intercept + shift[:, :n] @ coef - shift[:, n:]
-
 
 @compiled
 def leverage(rows: Rows, design: Design) -> Array:

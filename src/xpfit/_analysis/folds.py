@@ -12,6 +12,7 @@ from xpfit._data.flaws import check_values
 from xpfit._data.rows import Labels, Rows
 from xpfit._data.source import Source
 from xpfit._data.subsets import only
+from xpfit._errors import Status
 from xpfit._factor import factor as factors
 from xpfit._factor import residual
 from xpfit._factor.centre import Centre
@@ -48,7 +49,7 @@ class Division(NamedTuple):
 def factor_of(source: Source, rows: Rows) -> Factor:
     """The factor of some of a source's rows."""
     factor, status = compress(Source(rows, source.dtype, Labels()))
-    if source.backend.any(status != 0):
+    if source.backend.any(status != Status.OK.value):
         check_values(source)
         raise ValueError("weights are all zero in one of the folds")
     return factor
@@ -57,15 +58,14 @@ def factor_of(source: Source, rows: Rows) -> Factor:
 def fold_factors(source: Source, division: Division) -> Factor:
     """Each fold's factor, stacked. If the rows are few, the folds are one stack already."""
     be, m, lengths = source.backend, source.shape[0], division.lengths
-    if be.sparse or m > be.block_rows(source.shape):
+    if source.rows.sparse or m > be.block_rows(source.shape):
         each = (factor_of(source, division.rows_of(source.rows, x)) for x in division.folds())
         return _mapped(lambda *x: be.xp.stack(x), *(factors.square(be, one) for one in each))
     steps, starts = np.arange(lengths[0]), lengths.cumsum() - lengths
     places = division.order()[np.minimum(starts[:, None] + steps, m - 1)]
     rows = only(source.rows, places)
     present = be.from_numpy((steps < lengths[:, None])[..., None], be.widest)  # pads short folds
-    weights = present if rows.weights is None else present * be.cast(rows.weights)
-    return factors.square(be, factor_of(source, rows._replace(weights=weights)))
+    return factors.square(be, factor_of(source, rows.reweighted(present)))
 
 
 def fit_all_but_each(

@@ -65,10 +65,9 @@ def _source(spectrum: Spectrum) -> Source:
 
 @compiled
 def _whitened(block: Rows, model: _Model) -> _Whitened:
-    be, design, n = block.backend, model.design, block.X.shape[-1]
+    be, design = block.backend, model.design
     X, y, ones = design.shifted(block)
-    coef, offset = model.coef, design.centre.offset
-    r = y - X @ coef - ones * (offset[:, n:] - offset[:, :n] @ coef)
+    r = y - X @ model.coef - ones * design.centre.level(model.coef)
     return _Whitened(design.whiten(be, X, ones), r)
 
 

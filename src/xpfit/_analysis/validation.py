@@ -9,7 +9,15 @@ from xpfit._analysis.folds import Division, factor_of, fit_all_but_each, fold_fa
 from xpfit._backends import Array, Native
 from xpfit._data import frame
 from xpfit._data.array import as_array
-from xpfit._data.prepare import concrete, has_room, memory_needed, number, prepare, single
+from xpfit._data.prepare import (
+    concrete,
+    has_room,
+    memory_needed,
+    number,
+    prepare,
+    single,
+    undivided,
+)
 from xpfit._data.source import Source
 from xpfit._data.subsets import taken, without
 from xpfit._floats.precision import as_stored
@@ -50,8 +58,7 @@ def cross_validate(
     source = single(concrete(given, "cross_validate"), "cross_validate")
     be, (m, _), intercept = source.backend, source.shape, bool(intercept)
     penalty = float(be.detach(number(ridge, "ridge", source)))
-    if not source.undivided:
-        raise TypeError("cross_validate needs the rows in memory")
+    undivided(source, "cross_validate")
     if not 2 <= operator.index(folds) <= m:
         raise ValueError(f"folds must be from 2 to the {m} rows, but it is {folds}")
     division = Division(m // folds + (np.arange(folds) < m % folds), seed)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import array_api_compat as compat
 import numpy as np
 
+from xpfit._backends import tuning
 from xpfit._backends.numpy import NUMPY, SPARSE
 from xpfit._backends.standard import Backend
 from xpfit._backends.types import Array, Native, Number
@@ -27,6 +28,7 @@ __all__ = [
     "backend_on",
     "compiled",
     "is_sparse",
+    "tuning",
 ]
 
 LIBRARIES = ("numpy", "torch", "jax", "cupy")

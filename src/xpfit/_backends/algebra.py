@@ -23,7 +23,7 @@ class Algebra(Arrays):
     def transposed(self, x: Array) -> Array:
         return x.mT
 
-    def run_length(self, narrower: int, wider: int) -> int:
+    def _run_length(self, narrower: int, wider: int) -> int:
         """The rows in each product of a batch, for operands of these widths.
 
         One long, thin product cannot fill the cores, and its running sums lose digits.
@@ -34,7 +34,7 @@ class Algebra(Arrays):
     def cross(self, a: Array, b: Array) -> Array:
         """``a.mT @ b`` for tall matrices, in the widest float."""
         xp, rows = self.xp, a.shape[-2]
-        run = self.run_length(*sorted((a.shape[-1], b.shape[-1])))
+        run = self._run_length(*sorted((a.shape[-1], b.shape[-1])))
         if rows < 2 * run:
             return self.cast(a.mT @ b)
         cut = rows - rows % run
@@ -50,11 +50,11 @@ class Algebra(Arrays):
         The bands depend on the columns alone, so that those of all blocks can be added.
         """
         n = a.shape[-1]
-        height = self.panel_height(n)
+        height = self._panel_height(n)
         bands = range(0, n, height)
         return tuple(self.cross(a[..., i : min(i + height, n)], a[..., i:]) for i in bands)
 
-    def panel_height(self, columns: int) -> int:
+    def _panel_height(self, columns: int) -> int:
         least = tuning.GPU_PANEL if self.on_gpu else tuning.CPU_PANEL
         return columns if columns < 1.5 * least else max(least, columns // 192 * 16)
 
@@ -89,11 +89,11 @@ class Algebra(Arrays):
 
     def cholesky(self, a: Array) -> Array:
         """The upper factor, with NaN for a matrix that is not positive definite."""
-        return self.nan_on_failure(self.xp.linalg.cholesky, a).mT
+        return self._nan_on_failure(self.xp.linalg.cholesky, a).mT
 
     def invert_upper(self, r: Array) -> Array:
         """The inverse of a triangular matrix, which is not finite if there is none."""
-        return self.nan_on_failure(self.xp.linalg.inv, r)
+        return self._nan_on_failure(self.xp.linalg.inv, r)
 
     def qr_upper(self, a: Array) -> Array:
         return self.xp.linalg.qr(a)[1]
@@ -102,10 +102,10 @@ class Algebra(Arrays):
         """The thin SVD, taking what is not finite as zero: LAPACK can hang on an infinity."""
         return self.xp.linalg.svd(self.xp.where(self.xp.isfinite(a), a, 0.0), full_matrices=False)
 
-    def nan_on_failure(self, function: Kernel, a: Array) -> Array:
+    def _nan_on_failure(self, function: Kernel, a: Array) -> Array:
         try:
             return function(a)
         except (ValueError, RuntimeError):
             if a.ndim == 2:
                 return self.xp.full_like(a, math.nan)
-            return self.xp.stack([self.nan_on_failure(function, x) for x in self.xp.unstack(a)])
+            return self.xp.stack([self._nan_on_failure(function, x) for x in self.xp.unstack(a)])

@@ -1,6 +1,5 @@
 """Making, converting and placing arrays."""
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
@@ -51,12 +50,6 @@ class Arrays:
             return self.xp.float32 if self.xp.finfo(dtype).bits <= 32 else self.widest
         return None
 
-    @functools.cache  # noqa: B019 (there are few backends, and finfo is slow)
-    def limits(self, dtype: Any) -> tuple[float, float]:
-        """Machine epsilon and the smallest normal number."""
-        info = self.xp.finfo(dtype)
-        return float(info.eps), float(info.smallest_normal)
-
     def cast(self, x: Array, dtype: Any = None) -> Array:
         dtype = self.widest if dtype is None else dtype
         return x if x.dtype == dtype else self.xp.astype(x, dtype)
@@ -94,16 +87,8 @@ class Arrays:
         """Where ``x`` lives, or None if it follows the arrays that it is used with."""
         return self.device
 
-    def scalar(self, x: Array) -> Array:
-        """``x``, as the library's own reductions would return it if it has no axes."""
-        return x
-
     def dense(self, x: Array) -> Array:
         return x
-
-    def entries(self, x: Native) -> int:
-        """Those that are stored."""
-        return int(x.nnz if self.sparse else x.size)
 
     def put(self, x: Native, index: Any, value: Array) -> Array:
         """Set a row of a scratch array."""

@@ -15,13 +15,13 @@ from xpfit._backends.types import Array, Kernel, State
 
 class Blocks(Arrays):
     @property
-    def block_bytes(self) -> int:
+    def _block_bytes(self) -> int:
         return tuning.GPU_BLOCK_BYTES if self.on_gpu else tuning.CPU_BLOCK_BYTES
 
     def block_rows(self, shape: Sequence[int], dtype: Any = None) -> int:
         """The rows in a block that is worked on in ``dtype``, by default the widest float."""
         *stack, _, n = shape
-        cells = self.block_bytes // (8 if dtype is None or dtype != self.xp.float32 else 4)
+        cells = self._block_bytes // (8 if dtype is None or dtype != self.xp.float32 else 4)
         fitting = cells // (math.prod(stack) * n)
         rows = max(fitting, min(2 * n, tuning.ROWS_FOR_MANY_COLUMNS), tuning.FEWEST_ROWS)
         if self.widest == self.xp.float32 and not self.on_gpu:
@@ -30,7 +30,7 @@ class Blocks(Arrays):
 
     def stack_size(self, shape: tuple[int, ...]) -> int:
         """The stacked problems to take at a time."""
-        return max(1, self.block_bytes // tuning.STACK_SHARE // math.prod(shape[1:]))
+        return max(1, self._block_bytes // tuning.STACK_SHARE // math.prod(shape[1:]))
 
     def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
         """A scope for work on a matrix of this shape that ``each`` alone spreads over cores."""
@@ -40,14 +40,14 @@ class Blocks(Arrays):
         """``values``, once the CPU has finished with them."""
         return values
 
-    def lanes(self, columns: int) -> int:
+    def _lanes(self, columns: int) -> int:
         """The pieces of work on matrices of ``columns`` columns that ``each`` runs at once."""
         return 1
 
     def each(self, function: Kernel, items: Sequence[Any], columns: int) -> list[Any]:
         return [function(item) for item in items]
 
-    def check_wanted(self) -> None:
+    def _check_wanted(self) -> None:
         """Raise inside ``each`` if another piece of its work has failed or been interrupted."""
 
     def fold(
@@ -66,13 +66,13 @@ class Blocks(Arrays):
 
         def total(rows: range) -> Any:
             if len(rows) <= size:
-                self.check_wanted()
+                self._check_wanted()
                 return kernel(*self.rows(arrays, rows.start, rows.stop))
             return functools.reduce(merge, map(total, _divided(rows, tuning.FAN_IN, size)))
 
         blocks = -(-m // size)
         affordable = max(tuning.FEWEST_LANES, blocks // tuning.BLOCKS_PER_LANE)
-        count = min(self.lanes(n), blocks, affordable)
+        count = min(self._lanes(n), blocks, affordable)
         lanes = _divided(range(m), count, min(size, tuning.LANE_ROWS))
         return functools.reduce(merge, self.each(total, lanes, n))
 

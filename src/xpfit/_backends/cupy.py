@@ -54,6 +54,6 @@ class CupyBackend(Backend):
     def qr_upper(self, a: Native) -> Native:
         return cupy.linalg.qr(a, mode="r")
 
-    def nan_on_failure(self, function: Kernel, a: Native) -> Native:
+    def _nan_on_failure(self, function: Kernel, a: Native) -> Native:
         with cupyx.errstate(linalg="raise"):
-            return super().nan_on_failure(function, a)
+            return super()._nan_on_failure(function, a)

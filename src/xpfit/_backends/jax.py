@@ -107,15 +107,15 @@ class JaxBackend(Backend):
         )[1]
 
     @property
-    def block_bytes(self) -> int:
-        return max(super().block_bytes, tuning.XLA_BLOCK_BYTES)
+    def _block_bytes(self) -> int:
+        return max(super()._block_bytes, tuning.XLA_BLOCK_BYTES)
 
     def stack_size(self, shape: tuple[int, ...]) -> int:
         return shape[0]
 
     def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
         # XLA borrows SciPy's LAPACK for the small solve.
-        large = not self.on_gpu and 8 * math.prod(shape) > self.block_bytes
+        large = not self.on_gpu and 8 * math.prod(shape) > self._block_bytes
         return blas.held() if large else contextlib.nullcontext()
 
     def ready(self, values: State) -> State:
@@ -170,7 +170,7 @@ class JaxBackend(Backend):
             left = lax.optimization_barrier(left)
         return self.cast(left @ b)
 
-    def panel_height(self, columns: int) -> int:
+    def _panel_height(self, columns: int) -> int:
         return columns if columns < tuning.XLA_PANEL_COLUMNS else -(-columns // 64) * 16
 
     def joins(self, m: int, n: int) -> bool:

@@ -77,29 +77,26 @@ class NumpyBackend(Backend):
     def to_numpy(self, x: Native) -> Native:
         return np.asarray(x)
 
-    def scalar(self, x: Native) -> Native:
-        return x[()]
-
     def any(self, flags: Native) -> bool:
         return bool(np.count_nonzero(flags))
 
     def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
         n = shape[-1]
-        large = n >= tuning.OWN_THREADS_COLUMNS and 8 * math.prod(shape) > self.block_bytes
-        return blas.held() if large and self.lanes(n) > 1 else contextlib.nullcontext()
+        large = n >= tuning.OWN_THREADS_COLUMNS and 8 * math.prod(shape) > self._block_bytes
+        return blas.held() if large and self._lanes(n) > 1 else contextlib.nullcontext()
 
-    def lanes(self, columns: int) -> int:
+    def _lanes(self, columns: int) -> int:
         if lanes.inside():
             return 1
         threads = blas.threads()
         return threads if threads <= 2 or threads * columns**2 <= self.cells_in_threads else 1
 
     def each(self, function: Kernel, items: Sequence[Any], columns: int) -> list[Any]:
-        if len(items) == 1 or (count := self.lanes(columns)) == 1:
+        if len(items) == 1 or (count := self._lanes(columns)) == 1:
             return super().each(function, items, columns)
         return lanes.spread(function, items, count)
 
-    def check_wanted(self) -> None:
+    def _check_wanted(self) -> None:
         lanes.check()
 
     def joins(self, m: int, n: int) -> bool:
@@ -126,7 +123,7 @@ class NumpyBackend(Backend):
             else self.cast(x)
         )
 
-    def run_length(self, narrower: int, wider: int) -> int:
+    def _run_length(self, narrower: int, wider: int) -> int:
         if narrower >= tuning.SYRK_COLUMNS:
             return sys.maxsize
         for cells, rows in tuning.RUNS_BY_CELLS:

@@ -4,6 +4,7 @@
 CPU_BLOCK_BYTES = 6 << 20
 GPU_BLOCK_BYTES = 1 << 29
 XLA_BLOCK_BYTES = 16 << 20  # XLA shares out each block among the cores
+SPARSE_BLOCK_ENTRIES = 3 << 17
 FEWEST_ROWS = 256  # blocks are a multiple of this
 LONG_ROWS = 4096  # and longer ones of this
 ROWS_FOR_MANY_COLUMNS = 2048  # adding up n×n results costs little beside products this long

@@ -12,7 +12,7 @@ import numpy as np
 
 from xpfit._backends import NUMPY, Native
 from xpfit._backends.types import Kernel
-from xpfit._data.rows import Arguments, Merge, Result, Rows
+from xpfit._data.rows import Arguments, Merge, Result, Rows, Units
 from xpfit._data.source import Source
 
 _FAN_IN = 8
@@ -27,23 +27,22 @@ class DaskSource(Source):
         return False
 
     def gathered(self) -> Rows:
-        X, y, weights = dask.compute(*self.rows.arrays)
-        _check_chunks(X, y, weights)
-        return Rows(NUMPY, X, y, weights)
+        return _checked(None, *dask.compute(*self.rows.arrays))
 
     def reduce(
         self, kernel: Callable[[Rows, *Arguments], Result], merge: Merge[Result], *args: *Arguments
     ) -> Result:
-        (X, y, weights), units = self.rows.arrays, self.rows.units
-        # Unoptimised, the three arrays share the tasks that they have in common.
+        arrays, units = self.rows.arrays, self.rows.units
+        count = arrays[0].numblocks[0]
+        # Unoptimised, the arrays share the tasks that they have in common.
         chunks = [
-            [None] * X.numblocks[0] if x is None else x.to_delayed(optimize_graph=False)[:, 0]
-            for x in (X, y, weights)
+            [None] * count if x is None else x.to_delayed(optimize_graph=False)[:, 0]
+            for x in arrays
         ]
         # Bound to the function, the arguments are sent as they are and not searched for tasks.
         on_chunk = dask.delayed(functools.partial(_on_chunk, kernel, units, args))
         together = dask.delayed(functools.partial(_together, merge))
-        level = [on_chunk(*arrays) for arrays in zip(*chunks, strict=True)]
+        level = [on_chunk(*same_rows) for same_rows in zip(*chunks, strict=True)]
         while len(level) > 1:
             level = [together(*level[i : i + _FAN_IN]) for i in range(0, len(level), _FAN_IN)]
         result = level[0].compute()
@@ -52,14 +51,14 @@ class DaskSource(Source):
         return result
 
 
-def _on_chunk(kernel: Kernel, units: Any, args: Any, X: Native, y: Native, weights: Native) -> Any:
-    _check_chunks(X, y, weights)
+def _on_chunk(kernel: Kernel, units: Units | None, args: Any, *chunks: Native) -> Any:
+    rows = _checked(units, *chunks)
     with NUMPY.scope():
-        return kernel(Rows(NUMPY, X, y, weights, units), *args) if len(X) else None
+        return kernel(rows, *args) if rows.X.shape[0] else None
 
 
-def _check_chunks(X: Native, y: Native, weights: Native) -> None:
-    for name, chunk in (("X", X), ("y", y), ("weights", weights)):
+def _checked(units: Units | None, X: Native, y: Native, weights: Native, keys: Native) -> Rows:
+    for name, chunk in (("X", X), ("y", y), ("weights", weights), ("keys", keys)):
         if chunk is not None and type(chunk) not in (np.ndarray, np.memmap):
             raise TypeError(f"{name} has chunks of {type(chunk).__name__}; they must be ndarrays")
         if chunk is not None and len(chunk) != len(X):
@@ -67,6 +66,7 @@ def _check_chunks(X: Native, y: Native, weights: Native) -> None:
                 f"a chunk of X has {len(X)} rows but that of {name} has {len(chunk)}; "
                 "call compute_chunk_sizes() on both"
             )
+    return Rows(NUMPY, X, y, weights, keys, units)
 
 
 def _together(merge: Kernel, *results: Any) -> Any:

@@ -42,9 +42,9 @@ class HostSource(Source):
         return functools.reduce(functools.partial(merge, self.backend), results)
 
     def _sent(self, start: int, stop: int) -> Rows:
-        be, blocks = self.backend, NUMPY.rows(self.rows.arrays, start, stop)
-        X, y, weights = (None if x is None else be.from_numpy(_floats(x)) for x in blocks)
-        return Rows(be, X, y, weights, self.rows.units)
+        *values, keys = NUMPY.rows(self.rows.arrays, start, stop)
+        part = self.rows.holding([*(None if x is None else _floats(x) for x in values), keys])
+        return part.each(self.backend.from_numpy)
 
 
 def _floats(x: Native) -> Native:

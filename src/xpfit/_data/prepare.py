@@ -118,11 +118,17 @@ def gathered_if_wide(source: Source) -> Source:
     return Source(source.gathered(), source.dtype, source.labels)
 
 
-def whole(source: Source, purpose: str) -> Rows:
-    """The rows as one array each, for work that cannot be done in parts."""
+def undivided(source: Source, purpose: str) -> Source:
+    """For work that cannot be done in parts."""
     if not source.undivided:
         raise TypeError(f"{purpose} needs the rows in memory")
-    return source.rows._replace(X=frame.assembled(source.rows.X))
+    return source
+
+
+def whole(source: Source, purpose: str) -> Rows:
+    """The same as one array each, for which a frame's columns are copied."""
+    rows = undivided(source, purpose).rows
+    return rows._replace(X=frame.assembled(rows.X))
 
 
 def concrete(data: AnyData, purpose: str) -> AnyData:

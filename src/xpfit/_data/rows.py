@@ -1,10 +1,11 @@
 """Rows in one memory, and how a pass goes over them a block at a time."""
 
 import functools
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias, TypeVar, TypeVarTuple
 
-from xpfit._backends import Array, Backend, Native
+from xpfit._backends import Array, Backend, Native, tuning
 
 Result = TypeVar("Result")
 Arguments = TypeVarTuple("Arguments")
@@ -20,22 +21,45 @@ class Units(NamedTuple):
 
 
 class Rows(NamedTuple):
-    """X (..., m, n), y (..., m, k) and weights (..., m, 1), as the caller stored them."""
+    """X (..., m, n), y (..., m, k) and weights (..., m, 1), as the caller stored them.
+
+    Any keys (..., m, j) are whole numbers, such as each row's group, that a kernel gets unchanged.
+    """
 
     backend: Backend
     X: Array
     y: Array
     weights: Array | None = None
+    keys: Array | None = None
     units: Units | None = None
 
     @property
-    def arrays(self) -> tuple[Native, Native, Native]:
-        return self.X, self.y, self.weights
+    def arrays(self) -> tuple[Native, Native, Native, Native]:
+        """Those that have a row for each row."""
+        return self.X, self.y, self.weights, self.keys
+
+    @property
+    def sparse(self) -> bool:
+        return self.backend.sparse
+
+    @property
+    def entries(self) -> int:
+        """Those of X that are stored."""
+        X: Native = self.X
+        return int(X.nnz if self.sparse else math.prod(X.shape))
+
+    def holding(self, arrays: Iterable[Native]) -> "Rows":
+        """With these in place of its own ``arrays``."""
+        X, y, weights, keys = arrays
+        return Rows(self.backend, X, y, weights, keys, self.units)
 
     def each(self, function: Callable[[Native], Native]) -> "Rows":
-        """With ``function`` applied to X, to y and to any weights."""
-        weights = None if self.weights is None else function(self.weights)
-        return Rows(self.backend, function(self.X), function(self.y), weights, self.units)
+        """With ``function`` applied to each of its arrays."""
+        return self.holding([None if x is None else function(x) for x in self.arrays])
+
+    def reweighted(self, factors: Array) -> "Rows":
+        """With each weight times its row of ``factors``, which are in the widest float."""
+        return self._replace(weights=factors if self.weights is None else factors * self.weights)
 
     def fold(
         self,
@@ -43,49 +67,49 @@ class Rows(NamedTuple):
         merge: Merge[Result],
         *args: *Arguments,
         size: int = 0,
-        sparse: bool = False,
+        dense: bool = True,
     ) -> Result:
         """Merge ``kernel(block, *args)`` over blocks that stay in cache, or of ``size`` rows.
 
-        Blocks are dense, unless the kernel says that it can take ``sparse`` ones.
+        A kernel that can take sparse blocks says that they need not be ``dense``.
         """
-        be, sparse = self.backend, sparse and self.backend.sparse
 
-        def of_block(X: Array, y: Array, weights: Array | None) -> Result:
-            return kernel(Rows(be, X, y, weights, self.units).ready(sparse=sparse), *args)
+        def of_block(*arrays: Array) -> Result:
+            return kernel(self.holding(arrays).ready(dense=dense), *args)
 
-        size = size or self.block_rows(sparse=sparse)
+        be, size = self.backend, size or self.block_rows(dense=dense)
         return be.fold(of_block, functools.partial(merge, be), self.arrays, size)
 
     def map(self, kernel: Callable[["Rows", *Arguments], Array], *args: *Arguments) -> Array:
         """Join ``kernel(block, *args)``, which has a row for each row of the block."""
 
-        def of_block(X: Array, y: Array, weights: Array | None) -> Array:
-            return kernel(Rows(self.backend, X, y, weights, self.units).ready(), *args)
+        def of_block(*arrays: Array) -> Array:
+            return kernel(self.holding(arrays).ready(), *args)
 
         return self.backend.map(of_block, self.arrays, self.block_rows())
 
-    def ready(self, *, sparse: bool = False) -> "Rows":
+    def ready(self, *, dense: bool = True) -> "Rows":
         """As a kernel takes them: dense, and in the safe units if there are any."""
-        be, X, y, weights, units = self
-        X = X if sparse else be.dense(X)
+        be, X, y, weights, keys, units = self
+        X = be.dense(X) if dense else X
         if weights is not None:
             weights = be.cast(weights)
         if units is None:
-            return Rows(be, X, y, weights)
+            return Rows(be, X, y, weights, keys)
         X, y = be.cast(X), be.cast(y)
         if weights is not None:
             # Whatever stands in a row of weight zero must not overflow in the new units.
             present = be.cast(weights != 0)
             X, y, weights = X * present, y * present, weights * units.weights
-        return Rows(be, X * units.X, y * units.y, weights)
+        return Rows(be, X * units.X, y * units.y, weights, keys)
 
-    def block_rows(self, dtype: Any = None, *, sparse: bool = False) -> int:
+    def block_rows(self, dtype: Any = None, *, dense: bool = True) -> int:
         be, (*stack, m, n) = self.backend, self.X.shape
-        if sparse:  # a block's entries should outweigh the n² of its result
-            entries = max(be.block_bytes // 16, n * n // 2)
-            return max(1, entries * m // max(be.entries(self.X), m))
-        return be.block_rows((*stack, m, max(n + 3, self.y.shape[-1] // 2)), dtype)
+        if dense or not self.sparse:
+            return be.block_rows((*stack, m, max(n + 3, self.y.shape[-1] // 2)), dtype)
+        # A block's entries should outweigh the n² of its result.
+        entries = max(tuning.SPARSE_BLOCK_ENTRIES, n * n // 2)
+        return max(1, entries * m // max(self.entries, m))
 
 
 class Labels(NamedTuple):

@@ -104,7 +104,7 @@ class Source(Data):
 
     @property
     def inputs(self) -> tuple[Native, ...]:
-        return self.rows.arrays
+        return self.rows.X, self.rows.y, self.rows.weights
 
     @property
     def undivided(self) -> bool:
@@ -118,6 +118,10 @@ class Source(Data):
         """With every block scaled as it is read."""
         same = units is self.rows.units
         return self if same else replace(self, rows=self.rows._replace(units=units))
+
+    def reweighted(self, factors: Array) -> Self:
+        """With each weight times its row of ``factors``, which are held as y is."""
+        return replace(self, rows=self.rows.reweighted(factors))
 
     def stack_size(self) -> int:
         """The stacked problems to solve at a time."""
@@ -166,9 +170,9 @@ def _length(rows: Rows) -> int:
 
 
 def _on_part(arrays: Sequence[Array], context: tuple[Any, ...]) -> Any:
-    X, y, weights = arrays
+    X, y, weights, keys = arrays
     be, units, kernel, args = context
-    return kernel(Rows(be, X, y, weights, units), *args)
+    return kernel(Rows(be, X, y, weights, keys, units), *args)
 
 
 @compiled

@@ -1,5 +1,6 @@
 """Some of the rows, named by a NumPy array of indices."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -30,11 +31,9 @@ def only(rows: Rows, places: Native) -> Rows:
 
 def without(source: Source, places: Native) -> Source:
     """The other rows of a source in memory. Tall ones are not copied: these get no weight."""
-    be, rows, (m, n) = source.backend, source.rows._replace(units=None), source.shape
+    be, source, (m, n) = source.backend, source.in_units(None), source.shape
     kept = np.ones(m, bool)
     kept[places] = False
     if m - len(places) < n:
-        return Source(only(rows, np.flatnonzero(kept)), source.dtype, source.labels)
-    present = be.from_numpy(kept[:, None], be.widest)
-    weights = present if rows.weights is None else present * be.cast(rows.weights)
-    return Source(rows._replace(weights=weights), source.dtype, source.labels)
+        return replace(source, rows=only(source.rows, np.flatnonzero(kept)))
+    return source.reweighted(be.from_numpy(kept[:, None], be.widest))

@@ -24,6 +24,21 @@ class Centre(NamedTuple):
         mean, n = self.mean, coef.shape[-2]
         return mean[..., n:] - mean[..., :n] @ coef
 
+    def level(self, coef: Array, intercept: Array | None = None) -> Array:
+        """The intercept about the shift: of this model, or of the one through the means."""
+        shift, offset, n = self.shift, self.offset, coef.shape[-2]
+        if intercept is None:
+            return offset[..., n:] - offset[..., :n] @ coef
+        return intercept + shift[..., :n] @ coef - shift[..., n:]
+
+
+def centre_of(be: Backend, values: Array, weights: Array) -> Centre:
+    """That of columns in hand. The offset is what the rounding of a large mean has left."""
+    weight = be.xp.sum(weights, axis=-2, keepdims=True)
+    shares = weights / (weight + tiny(be))
+    shift = be.detach(be.cross(shares, values))
+    return Centre(weight, shift, be.cross(shares, values - shift))
+
 
 def merge_centres(be: Backend, a: Centre, b: Centre) -> tuple[Centre, Array]:
     """The joint centre, and the one extra row that the gap between the two means amounts to.
@@ -81,7 +96,7 @@ def sampled(rows: Rows) -> Rows:
     wanted = min(127, max(15, m // 16))
     every = m // wanted // 2 * 2 + 1
     sample = rows.each(lambda x: x[..., ::every, :])
-    if be.sparse:  # as zeros, since a shift would fill it in
+    if rows.sparse:  # as zeros, since a shift would fill it in
         sample = sample._replace(X=be.full((sample.y.shape[0], n), 0.0))
     return sample.ready()
 

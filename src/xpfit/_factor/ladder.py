@@ -9,7 +9,7 @@
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.prepare import check_room, whole
@@ -34,9 +34,8 @@ def factorize(
     ``loss_accuracy`` asks the same of its sum of squared residuals.
     """
     be = data.backend
-    if isinstance(data, Compressed):
-        return _of_compressed(data, ridge, intercept)
-    assert isinstance(data, Source)
+    if not isinstance(data, Source):
+        return _of_factor(be, cast(Compressed, data).factor, ridge, intercept, data.dtype)
     if data.wide:
         (factor, tail), seen = _of_wide(data, ridge, intercept)
         system = inverted(be, factor, tail, ridge, seen.units, data.dtype)
@@ -87,8 +86,8 @@ class _Job(NamedTuple):
     @property
     def first_dtype(self) -> Any:
         # SciPy adds up each product in one long run, which float32 cannot bear.
-        be = self.source.backend
-        return be.widest if be.sparse else self.source.dtype
+        source = self.source
+        return source.backend.widest if source.rows.sparse else source.dtype
 
 
 class _Attempt(NamedTuple):
@@ -213,10 +212,6 @@ def _of_wide(source: Source, ridge: Number, intercept: bool) -> tuple[Graded, un
         check_room(source, 18 * 8 * math.prod(source.shape), "a factor of these wide rows")
     rows = whole(source.in_units(seen.units), "a wide fit")
     return graded_factor(rows, intercept, found.centre.mean, source.dtype), seen
-
-
-def _of_compressed(data: Compressed, ridge: Number, intercept: bool) -> System:
-    return _of_factor(data.backend, data.factor, ridge, intercept, data.dtype)
 
 
 @compiled

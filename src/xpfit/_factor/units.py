@@ -89,7 +89,7 @@ def _all_well(be: Backend, suspect: Array, n: int) -> Survey:
 
 @compiled
 def _peaks_of_part(rows: Rows) -> _Peaks:
-    return rows.fold(_peaks_of_block, _larger, sparse=True)
+    return rows.fold(_peaks_of_block, _larger, dense=False)
 
 
 def _peaks_of_block(block: Rows) -> _Peaks:
@@ -145,8 +145,18 @@ def unscaled_coef(units: Units | None, coef: Array) -> Array:
 
 
 def unscaled_y(units: Units | None, y: Array) -> Array:
-    """For an intercept too, and twice over for a mean of squares."""
+    """For an intercept too."""
     return y if units is None else y / units.y
+
+
+def unscaled_loss(units: Units | None, loss: Array) -> Array:
+    """For any mean of squares of y. The unit's own square might be out of range."""
+    return loss if units is None else loss / units.y / units.y
+
+
+def unscaled_columns(be: Backend, units: Units | None, values: Array) -> Array:
+    """A value, such as the mean, for each column of [X y]."""
+    return values if units is None else values / be.xp.concat([units.X, units.y], axis=-1)
 
 
 def unscaled_inverse(be: Backend, units: Units | None, inverse: Array) -> Array:

@@ -1,5 +1,6 @@
 """What each dtype can hold, and what a fit in it promises."""
 
+import functools
 from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend
@@ -52,12 +53,23 @@ _FLOAT32 = Aims(
 ROUNDING = 8
 
 
+class _Limits(NamedTuple):
+    eps: float
+    smallest_normal: float
+
+
+@functools.cache  # finfo is slow, and there are few backends
+def _limits(be: Backend, dtype: Any) -> _Limits:
+    info = be.xp.finfo(be.widest if dtype is None else dtype)
+    return _Limits(float(info.eps), float(info.smallest_normal))
+
+
 def eps(be: Backend, dtype: Any = None) -> float:
-    return be.limits(be.widest if dtype is None else dtype)[0]
+    return _limits(be, dtype).eps
 
 
 def tiny(be: Backend, dtype: Any = None) -> float:
-    return be.limits(be.widest if dtype is None else dtype)[1]
+    return _limits(be, dtype).smallest_normal
 
 
 def is_double(be: Backend, dtype: Any = None) -> bool:

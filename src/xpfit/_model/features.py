@@ -14,8 +14,9 @@ from xpfit._data import frame
 from xpfit._data.array import as_array, backend_for, moved
 from xpfit._data.flaws import refuse
 from xpfit._data.prepare import has_room, prepare_columns
+from xpfit._errors import Status
 from xpfit._factor import rank
-from xpfit._factor.units import safe_moments
+from xpfit._factor.units import safe_moments, unscaled_columns
 from xpfit._model import scores
 
 Term = list[tuple[int, int]]  # pairs of a column and its power
@@ -57,12 +58,12 @@ def standardize(X: Any, *, weights: Any = None) -> tuple[Any, ZScore]:
     source = given.detached()
     with be.scope():
         found, seen = safe_moments(source, 0.0, True)
-        if be.readable(seen.status) and be.any(seen.status != 0):
+        if be.readable(seen.status) and be.any(seen.status != Status.OK.value):
             refuse(source)
-        unit, squares = 1.0 if seen.units is None else seen.units.X, found.squares
-        varies = rank.varies(be, found.centre, squares, source.dtype)
-        scale = be.xp.where(varies, be.xp.sqrt(squares / found.centre.weight) / unit, 1.0)
-        known = (found.centre.mean / unit, scale)
+        varies = rank.varies(be, found.centre, found.squares, source.dtype)
+        deviation = be.xp.sqrt(found.squares / found.centre.weight)
+        mean, scale = (unscaled_columns(be, seen.units, x) for x in (found.centre.mean, deviation))
+        known = (mean, be.xp.where(varies, scale, 1.0))
         model, inputs = functools.partial(_model, be), (given.rows.X, given.rows.weights)
         mean, scale = be.with_derivative(known, model, (*known, varies), inputs)
     zscore = ZScore(mean[0, :], scale[0, :], frame.names(X))

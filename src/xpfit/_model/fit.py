@@ -198,7 +198,9 @@ _TRACED = tuple(field.name for field in dataclasses.fields(Fit) if field.name no
 def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Native:
     """A (..., 1, k) array as the caller expects it."""
     x = be.cast(x, dtype)
-    return be.scalar(x[..., 0, :] if several else x[..., 0, 0])
+    if several:
+        return x[..., 0, :]
+    return x[0, 0] if x.ndim == 2 else x[..., 0, 0]  # NumPy's first is a scalar
 
 
 def register(be: Backend) -> None:

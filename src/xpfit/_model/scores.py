@@ -5,7 +5,7 @@ from typing import NamedTuple
 from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.rows import Rows
 from xpfit._data.source import Source
-from xpfit._factor.centre import Centre, merge_centres
+from xpfit._factor.centre import Centre, centre_of, merge_centres
 from xpfit._factor.factor import Factor
 from xpfit._floats.precision import eps, tiny
 from xpfit._floats.twofold import power_of_two
@@ -108,11 +108,9 @@ def _summed(be: Backend, y: Array, errors: Array, weights: Array | None) -> _Sum
     xp, peak = be.xp, _peaks(be, y, weights)
     w = xp.ones_like(y[..., :1]) if weights is None else be.cast(weights)
     w = xp.where(w < 0, xp.nan, w)
-    weight = xp.sum(w, axis=-2, keepdims=True)
-    shift = be.cross(w, y) / (weight + tiny(be))
-    offset = be.cross(w, y - shift) / (weight + tiny(be))
-    squares = be.cross(w, (y - shift - offset) ** 2)
-    return _Sums(Centre(weight, shift, offset), squares, be.cross(w, errors**2), peak)
+    centre = centre_of(be, y, w)
+    squares = be.cross(w, (y - centre.shift - centre.offset) ** 2)
+    return _Sums(centre, squares, be.cross(w, errors**2), peak)
 
 
 def _merge(be: Backend, a: _Sums, b: _Sums) -> _Sums:
@@ -132,11 +130,10 @@ def squares_of_factor(
     be: Backend, factor: Factor, coef: Array, intercept: Array, unit: Number = 1.0
 ) -> Array:
     """The weighted sum of squared residuals, each times ``unit``, of the rows of a factor."""
-    (weight, shift, offset), n = factor.centre, coef.shape[-2]
-    at_shift = intercept + shift[..., :n] @ coef - shift[..., n:]
-    level = at_shift + (offset[..., :n] @ coef - offset[..., n:])  # the mean residual
+    centre = factor.centre
+    mean_residual = centre.level(coef, intercept) - centre.level(coef)
     misfit = be.squares((factor.R @ coef - factor.qy) * unit)
-    return misfit + (factor.rest * unit) ** 2 + weight * (level * unit) ** 2
+    return misfit + (factor.rest * unit) ** 2 + centre.weight * (mean_residual * unit) ** 2
 
 
 @compiled

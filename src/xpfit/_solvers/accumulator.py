@@ -65,7 +65,9 @@ class Accumulator:
         labels = self._kind.labels if self._kind else Labels()
         X = frame.select(X, labels.columns) if labels.columns else X
         y = frame.select(y, labels.targets, "y") if labels.targets else y
-        given = prepare(X, y, weights)
+        return self._add(prepare(X, y, weights))
+
+    def _add(self, given: Source) -> Self:
         source = concrete(given, "an Accumulator")
         be, n = source.backend, source.shape[-1]
         if len(source.shape) > 2:
@@ -79,7 +81,7 @@ class Accumulator:
             else:
                 self._push(be, _factor_of(source))
         self._kind, self.rows = kind, self.rows + source.count()
-        self._weighted |= weights is not None
+        self._weighted |= given.rows.weights is not None
         self._had_graph |= any(map(be.has_graph, given.inputs))
         return self
 
@@ -120,6 +122,7 @@ class Accumulator:
             "version": 1,
             "rows": self.rows,
             "weighted": self._weighted,
+            "had_graph": self._had_graph,
             "dtype": dtype,
             "labels": labels,
             "factor": (*factor.centre, factor.R, factor.qy, factor.rest),
@@ -134,6 +137,7 @@ class Accumulator:
             factor = Factor(Centre(weight, shift, offset), R, qy, rest)
             self._begin(factor, state["dtype"], Labels(*state["labels"]), state["rows"])
             self._weighted = state["weighted"]
+            self._had_graph = state.get("had_graph", False)  # release 0.1.0 did not record it
 
     def _begin(self, factor: Factor, dtype: str, labels: Labels, rows: int) -> None:
         example, (n, k) = backend_for(factor.R).full((0,), 0.0), factor.qy.shape
@@ -175,7 +179,7 @@ class Accumulator:
     def _wait(self, source: Source, kind: _Kind) -> None:
         """Keep a copy of a short batch, since factoring costs n³ however few the rows."""
         check_values(source)
-        be, (X, y, weights) = source.backend, whole(source, "a batch").arrays
+        be, (X, y, weights, _) = source.backend, whole(source, "a batch").arrays
         X, y = (be.copied(be.cast(be.dense(x), be.floating(x.dtype))) for x in (X, y))
         weights = be.full((X.shape[0], 1), 1.0) if weights is None else be.copied(be.cast(weights))
         waiting = [*self._waiting, Rows(backend_for(X), X, y, weights)]
@@ -204,10 +208,13 @@ class Accumulator:
             return functools.reduce(functools.partial(factors.merge, be), parts)
 
 
-def continuing(source: Source, factor: Factor) -> Accumulator:
-    """An accumulator that starts from the factor which a fit of ``source`` left behind."""
+def accumulated(source: Source, factor: Factor | None = None) -> Accumulator:
+    """An accumulator of a source's rows. With the factor that a fit has left, it reads none."""
     rows = Accumulator()
+    if factor is None:
+        return rows._add(source)
     rows._begin(factor, _name(source.backend, source.dtype), source.labels, source.count())
+    rows._weighted = source.rows.weights is not None
     rows._had_graph = any(map(source.backend.has_graph, source.inputs))
     return rows
 
@@ -221,7 +228,7 @@ def _enough_rows(columns: int) -> int:
 
 
 def _of_batches(batches: list[Rows]) -> Factor:
-    be, arrays = batches[0].backend, (batch.arrays for batch in batches)
+    be, arrays = batches[0].backend, ((batch.X, batch.y, batch.weights) for batch in batches)
     X, y, weights = map(be.xp.concat, zip(*arrays, strict=True))
     return _factor_of(Source(Rows(be, X, y, weights), X.dtype, Labels()))
 

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.rows import Labels, Rows
 from xpfit._data.source import Data, Source
+from xpfit._factor.centre import centre_of
 from xpfit._factor.ladder import factorize
 from xpfit._factor.units import unscaled_inverse
 from xpfit._floats.precision import aims
@@ -160,7 +161,5 @@ def _dual_error(
 def _centred(be: Backend, x: Array, weights: Array, intercept: bool) -> tuple[Array, Array]:
     if not intercept:
         return x, be.xp.zeros_like(x[..., :1, :])
-    shares = weights / be.xp.sum(weights, axis=-2, keepdims=True)
-    shift = be.detach(be.cross(shares, x))
-    offset = be.cross(shares, x - shift)
-    return x - shift - offset, shift + offset
+    centre = centre_of(be, x, weights)
+    return x - centre.shift - centre.offset, centre.mean

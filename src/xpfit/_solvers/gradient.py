@@ -10,7 +10,8 @@ from xpfit._backends import Array, Native
 from xpfit._data.flaws import check_finite, refuse
 from xpfit._data.prepare import number, prepare
 from xpfit._data.source import Source
-from xpfit._factor.units import safe_moments
+from xpfit._errors import Status
+from xpfit._factor.units import safe_moments, unscaled_columns
 from xpfit._floats.norms import probes
 from xpfit._floats.precision import eps
 from xpfit._model import objective
@@ -140,11 +141,9 @@ def _scales(source: Source) -> Array:
     """The size at which the intercept, and each coefficient, moves predictions as far as y."""
     be, xp, n = source.backend, source.backend.xp, source.shape[-1]
     found, seen = safe_moments(source, 0.0, False)
-    if be.any(seen.status != 0):
+    if be.any(seen.status != Status.OK.value):
         refuse(source)
-    sizes = xp.sqrt(found.squares / found.centre.weight)
-    if units := seen.units:
-        sizes = sizes / xp.concat([units.X, units.y], axis=-1)
+    sizes = unscaled_columns(be, seen.units, xp.sqrt(found.squares / found.centre.weight))
     sizes = xp.where(sizes > 0, sizes, 1.0)
     return sizes[..., n:] / xp.concat([xp.ones_like(sizes[..., :1]), sizes[..., :n]], axis=-1).mT
 

@@ -1,4 +1,4 @@
-"""What both solvers take: arrays, or an accumulator."""
+"""What both solvers take: arrays, a source that is made of them, or an accumulator."""
 
 from typing import Any
 
@@ -8,7 +8,7 @@ from xpfit._backends import Array
 from xpfit._data import frame
 from xpfit._data.array import as_array, check_together
 from xpfit._data.prepare import gathered_if_wide, prepare
-from xpfit._data.source import Data
+from xpfit._data.source import Data, Source
 
 
 def is_accumulator(X: object) -> bool:
@@ -18,7 +18,7 @@ def is_accumulator(X: object) -> bool:
 
 def data_of(X: Any, y: Any, weights: Any = None, device: Any = None) -> Data:
     if not is_accumulator(X):
-        source = prepare(X, y, weights, device)
+        source = X if isinstance(X, Source) else prepare(X, y, weights, device)
         return source if len(source.shape) > 2 else gathered_if_wide(source)
     if y is not None or weights is not None or device is not None:
         raise TypeError("an Accumulator stands for X, y and weights, so none of them can be given")

@@ -52,9 +52,8 @@ class _Slope(NamedTuple):
 @compiled
 def point_of(be: Backend, system: System, coef: Array) -> Point:
     """The model with these slopes that goes through the means."""
-    (weight, shift, offset), n = system.factor.centre, coef.shape[-2]
-    level = offset[..., n:] - offset[..., :n] @ coef
-    return Point(shift, system.norms / be.xp.sqrt(weight), level, coef)
+    centre = system.factor.centre
+    return Point(centre.shift, system.norms / be.xp.sqrt(centre.weight), centre.level(coef), coef)
 
 
 def converges(system: System) -> Array:

@@ -161,7 +161,7 @@ def as_solution(
     return Solution(
         coef=units.unscaled_coef(scale, estimate.coef),
         intercept=units.unscaled_y(scale, estimate.intercept),
-        loss=units.unscaled_y(scale, units.unscaled_y(scale, loss)),
+        loss=units.unscaled_loss(scale, loss),
         status=system.status,
         rank=system.rank,
         condition=be.xp.where(system.rank < estimate.coef.shape[-2], math.inf, system.condition),

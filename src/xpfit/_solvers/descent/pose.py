@@ -11,7 +11,7 @@ from xpfit._errors import Status
 from xpfit._factor.ladder import factorize
 from xpfit._factor.moments import Moments
 from xpfit._factor.system import System, solve_closely
-from xpfit._factor.units import penalty, safe_moments, scaled_coef, unscaled_coef
+from xpfit._factor.units import penalty, safe_moments, scaled_coef, unscaled_coef, unscaled_columns
 from xpfit._floats.precision import aims, eps
 from xpfit._solvers.descent.problem import Coordinates, OnFactor, OnRows, Plan, Problem, gains
 
@@ -31,8 +31,8 @@ def _rows_are_cheaper(source: Source, epochs: int) -> bool:
     be, (*_, m, n) = source.backend, source.shape
     if m < n or not has_room(be, memory_needed(source)):
         return True
-    if be.sparse:
-        return n > 512 and n * n > 2 * be.entries(source.rows.X)
+    if source.rows.sparse:
+        return n > 512 and n * n > 2 * source.rows.entries
     # The pass is bound by arithmetic and an epoch by memory, which is some 75 times slower.
     return epochs < 1 + n / 75 * (1 + 2 * n / m)
 
@@ -187,10 +187,9 @@ def _gradient_limits(
     ridged = found.squares[..., :n] + penalty(units, ridge)
     columns = xp.sqrt(ridged / weight + mean[..., :n] ** 2)
     y = xp.sqrt(found.squares[..., n:] / weight + eps(be, plan.dtype) * mean[..., n:] ** 2)
-    if units is not None:
-        columns, y = columns / units.X, y / units.y
-    terms = xp.concat([xp.ones_like(weight), columns], axis=-1)
-    return aims(be, plan.dtype).descent * terms.mT * y
+    sizes = unscaled_columns(be, units, xp.concat([columns, y], axis=-1))
+    terms = xp.concat([xp.ones_like(weight), sizes[..., :n]], axis=-1)
+    return aims(be, plan.dtype).descent * terms.mT * sizes[..., n:]
 
 
 def _first_residual(be: Backend, A: OnRows, y: Array, shares: Array, plan: Plan) -> Array:
