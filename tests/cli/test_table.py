@@ -217,6 +217,20 @@ def following_the_advice(fit, content, choices, *options):
 SUMMED = "{0[a]:.4f},{1},{0[b]:.4f},{0[y]:.4f}"
 
 
+def with_footer(rows=FRAME, **statistics):
+    lines = (SUMMED.format(rows[[*"aby"]].agg(x), label) for label, x in statistics.items())
+    return (CLEAN if rows is FRAME else "") + "".join(line + "\n" for line in lines)
+
+
+def by_groups(label, last, statistic="sum"):
+    groups = (
+        "".join(LINES[i + 1 : i + 16])
+        + with_footer(FRAME[i : i + 15], **{label.format(f"G{i}"): statistic})
+        for i in range(0, 60, 15)
+    )
+    return HEADER + "\n" + "".join(groups) + with_footer(FRAME[:], **{last: statistic})
+
+
 @cases(
     ("content", "choices", "left_out"),
     {
@@ -226,6 +240,8 @@ SUMMED = "{0[a]:.4f},{1},{0[b]:.4f},{0[y]:.4f}"
         "two marks": (inserted("?,Ely,1,2") + "1,Ely,-,2\n", [0, 0], 2),
         "an infinity": (inserted("1,Ely,inf,2"), [0], 1),
         "dollars": (with_b("${}".format), [0], 0),
+        "an abbreviated unit": (with_b("{} oz.".format), [0], 0),
+        "a unit of two words": (with_b("{} sq ft".format), [0], 0),
         "a unit": (with_b("{} kg".format), [0], 0),
         "percent": (with_b("{} %".format), [0], 0),
         "two headers": (f"{HEADER}\nm,,kg,s\n{BODY}", [0], 0),
@@ -284,9 +300,19 @@ SUMMED = "{0[a]:.4f},{1},{0[b]:.4f},{0[y]:.4f}"
         "abbreviations": (CLEAN + "1,Min.,2,3\n1,Range,2,3\n1,Avg,2,3\n", [0], 3),
         "a mean in the order of rank": (
             inserted(SUMMED.format(FRAME[:56].mean(numeric_only=True), "Average"), 58),
-            [0, 1],
+            [2],
             1,
         ),
+        "a spreadsheet's subtotals": (by_groups("{} Total", "Grand Total"), [0], 5),
+        "subtotals in another language": (by_groups("{} Ergebnis", "Gesamtergebnis"), [0], 5),
+        "subtotals with no label": (by_groups("", "Total"), [0], 5),
+        "a spreadsheet's averages": (by_groups("{} Average", "Grand Average", "mean"), [0], 5),
+        "the world first": (inserted(SUMMED.format(FRAME.sum(), "World"), 2), [0], 1),
+        "a sum and a mean in German": (with_footer(Summe="sum", Mittel="mean"), [0], 2),
+        "M and its deviation": (with_footer(M="mean", s="std"), [0], 2),
+        "quartiles": (with_footer(Min="min", Q1="min", Median="median", Max="max"), [0], 4),
+        "a deviation alone": (with_footer(StDev="std"), [0], 1),
+        "rates beside a sum": (CLEAN + f"1,Total UK,2,{FRAME.y.sum():.4f}\n", [0], 1),
         "R's write.table": (
             FRAME.set_axis([*map(str, range(1, 61))]).to_csv(sep=" ", quoting=2, index_label=False),
             [0],
@@ -400,7 +426,7 @@ def repeating(first):
         "full-width digits": (inserted("1,Ely,１２,3"), [], "other digits than 0 to 9"),
         "many spaces": (inserted(f"1,Ely,1{' ' * 60_000}x,3"), [], "60,002 characters"),
         "a unit in some cells": (inserted("1,Ely,1.8k,3"), [], "other cells have no 'k'"),
-        "a total with no label": ("x,y\n1,3\n2,5\n3,7\n4,9\n5,11\n15,35\n", [], "row 7 adds up"),
+        "a total with no label": ("x,y\n1,3\n2,5\n3,7\n4,9\n5,11\n15,35\n", [], "in row 7."),
         "wavelengths for names": ("400,410,420,430,440\n1,2,4,3,5\n", [], "--header-row 1"),
         "two wavelengths above fractions": (
             re.sub("a,town,b,y", "400,k,450,500", CLEAN),
@@ -424,14 +450,10 @@ def repeating(first):
         ),
         "feet and inches": (with_b(lambda b: "6'4"), ["--strip", "'"], "feet and inches"),
         "joined files in two orders": (inserted("b,town,a,y"), [], "row 50 is a header unlike"),
-        "a label that no row has": (CLEAN, ["--totals", "dorp"], "no row is labelled 'dorp'"),
-        "a statistic or a state": (
-            inserted("1,SD,2,3\n1,Mean,2,3", 30).replace("Rye", "SD"),
-            ["--totals", "drop"],
-            "'SD' may label data",
-        ),
+        "a slip of the pen": (CLEAN, ["--totals", "dorp"], "keep, drop, or rows"),
         "a row that the file lacks": (CLEAN, ["--totals", "99"], "row 99"),
         "feet, a space and inches": (with_b(lambda b: "5' 0"), ["--strip", "' "], "feet and"),
+        "francs or a sign": ("x,y\n2.-,1\n-.50,2\n", ["--strip", "-"], "both 2.- and -.50"),
         "a digit to strip": (CLEAN, ["--strip", "m2"], "digit"),
         "a point after zero": ("x,y\n1.000,1\n0.125,2\n", ["--strip", "."], "decimal point"),
         "two units to strip": (
@@ -594,14 +616,14 @@ def test_dropping_totals_spares_a_last_group_named_like_a_statistic(fit):
 def test_a_count_is_told_from_an_n_that_means_no(fit):
     rows = FRAME.assign(id=range(60), smoker=["Y", "N", "N"] * 20)[["id", "smoker", *FRAME]]
     text = rows.to_csv(index=False) + "N,,6,,6,6\nMean,,1,,2,3\nSD,,1,,2,3\n"
-    assert_the_clean_fit(following_the_advice(fit, text, [0], "--drop", "id,smoker"), 3)
-    assert "both 'id' and 'smoker'" in fit(text, "--totals", "N,Mean,SD", fails=True)
+    assert_the_clean_fit(following_the_advice(fit, text, [0], "--drop", "smoker"), 3)
+    assert_the_clean_fit(fit(text, "--totals", "62-64", "--drop", "smoker"), 3)
 
 
 def test_dropping_totals_spares_a_rating_in_another_column(fit):
     lines = with_note(["Poor", "Avg", "Good"]).splitlines(keepends=True)
     text = "".join([*lines[:40], "1,Subtotal,2,3,\n", *lines[40:]])
-    assert_the_clean_fit(following_the_advice(fit, text, [0, 0], "--drop", "note"), 1)
+    assert_the_clean_fit(following_the_advice(fit, text, [0], "--drop", "note"), 1)
 
 
 def test_initial_values_that_are_whole_are_data(cli):
@@ -628,6 +650,36 @@ def test_a_model_refuses_another_unit(cli, fit, fitted, other):
     assert cli("predict", "m", written("x\n3\n")).split()[1:] == ["6.0"]
     refusal = cli("predict", "m", written(f"x\n3{other}\n"), "--strip", other, fails=True)
     assert f"fitted in {fitted!r}" in refusal
+
+
+def test_a_model_in_percent_refuses_fractions(cli, fit):
+    fit("x,y\n10%,2\n20%,4\n", "--strip", "%", "--save", "m")
+    assert "fractions" in cli("predict", "m", written("x\n0.3\n"), fails=True)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        "SA SD SE SG TH",
+        "SK SI SE",
+        "Total_Corn_Flakes Total_Raisin_Bran Trix",
+        "Max Min Nora",
+        "All_About_Eve All_That_Jazz",
+    ],
+)
+@pytest.mark.parametrize("closing", ["", "1,,2,3,Total\n"], ids=["alone", "above a total"])
+def test_names_that_end_a_table_are_data(fit, names, closing):
+    names = [*map("n{}".format, range(60)), *(x.replace("_", " ") for x in names.split())][-60:]
+    assert_the_clean_fit(fit(with_note(names) + closing), bool(closing))
+
+
+@pytest.mark.parametrize(
+    "x",
+    [range(-1500, 1600), range(100, 900, 100), 2 ** np.arange(40), 0.5 ** np.arange(12)],
+    ids=["through zero", "doses", "doubling", "halving"],
+)
+def test_a_series_is_no_sum(fit, x):
+    assert fit("x,y\n" + "".join(f"{i},{2 * i}\n" for i in x))["rows"] == len(x)
 
 
 def test_rows_that_omit_an_empty_last_cell(fit):

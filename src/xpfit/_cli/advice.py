@@ -9,7 +9,7 @@ import pyarrow as pa
 from xpfit._backends import Native
 from xpfit._cli import numbers
 from xpfit._cli.block import Block, as_text
-from xpfit._cli.cells import LONGEST, MEASURE, is_figure
+from xpfit._cli.cells import LONGEST, QUANTITY, is_figure
 from xpfit._cli.dialect import Dialect, quoted
 from xpfit._cli.table import Table
 from xpfit._errors import listed
@@ -17,7 +17,7 @@ from xpfit._model.recipe import Column
 
 _EVIDENCE = 5000  # the cells that advice rests on
 _PREAMBLE = 30  # the rows within which a header may have been missed
-_NOT_A_MARK = re.compile(r"[\d.,+\-−–()]|(?<=\d)[eE](?=[+-]?\d)|(?<!\d)\s|\s(?!\d)")
+_NOT_A_MARK = re.compile(r"[\d.,+\-−–—()]|(?<=\d)[eE](?=[+-]?\d)|(?<!\d)\s|\s(?!\d)")
 _POINTS = re.compile(r"\.\d{3}[.,]")  # that group thousands
 _DECIMAL_COMMA = re.compile(r",(?!\d{3}(?!\d)|\d\d,)|(?<![\d,])(0|\d{4,}),")
 _SURELY_THOUSANDS = re.compile(r",\d{3}[,.]|[$£¥₹₩].*,")
@@ -83,7 +83,7 @@ def mixes(units: Iterable[str]) -> str:
 
 
 def _is_dressed(cell: str) -> bool:
-    return is_figure(cell) or bool(MEASURE.fullmatch(cell))
+    return is_figure(cell) or bool(QUANTITY.fullmatch(cell))
 
 
 def _marks(cell: str) -> str:
@@ -93,7 +93,7 @@ def _marks(cell: str) -> str:
 def _undressing(cells: Sequence[str], column: Sequence[str], dialect: Dialect) -> str | None:
     """One piece of advice for all these cells, if there is any that has not been followed."""
     marks, text = dialect.strip + "".join(map(_marks, cells)), "\n".join(cells)
-    if not marks and re.search(r"(?m)[)-]$", text):
+    if not marks and re.search(r"(?m)[)–—-]$", text):
         marks = "()" if ")" in text else "-"
 
     def options(comma: bool, more: str = "") -> str:

@@ -1,174 +1,164 @@
-"""Stops at a total that would be fitted as data, and at data that would pass for a total."""
+"""Finds the totals and statistics among the rows that would be fitted, by labels and by sums."""
 
-import itertools
-import re
-from collections import Counter
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from xpfit._backends import Native
-from xpfit._cli import totals
 from xpfit._cli.block import Block
-from xpfit._cli.table import Table
-from xpfit._cli.totals import Label
+from xpfit._cli.ledger import FOOTER, Ledger, alike, is_convincing
+from xpfit._cli.totals import Label, Totals, as_runs
+from xpfit._errors import listed
+from xpfit._model.recipe import Column
 
-_FOOTER = 12  # the most rows that the statistics below a table take
 
+class Census:
+    """How often each label occurs, and where it does first."""
 
-class Audit:
-    """Counts the labels and adds up the rows of data, to tell which rows are totals of others."""
-
-    def __init__(self, table: Table) -> None:
-        self.table = table
+    def __init__(self) -> None:
+        self.counts = Counter[Label]()
         self.first_rows: dict[Label, int] = {}
-        self.left_out = Counter[Label]()
-        self._counts = Counter[Label]()
-        self._rows, self._sums, self._labelled_sums = 0, 0.0, 0.0
-        self._last_row, self._last_values = 0, np.empty(0)
 
-    def count_labels(self, block: Block) -> None:
+    def add(self, block: Block) -> None:
         if block.labels is not None:
             labelled = block.labels.astype(bool)
             labels, rows = block.labels[labelled].tolist(), block.rows[labelled].tolist()
-            first_here = dict(zip(reversed(labels), reversed(rows), strict=True))
-            for label, row in first_here.items():
+            self.counts.update(labels)
+            for label, row in dict(zip(reversed(labels), reversed(rows), strict=True)).items():
                 self.first_rows.setdefault(label, row)
-            self._counts.update(labels)
+
+    def in_order(self) -> list[Label]:
+        return sorted(self.first_rows, key=self.first_rows.__getitem__)
+
+    def runs(self) -> list[list[Label]]:
+        """Labels of one column that begin one below the other, and occur equally often."""
+        runs, last = list[list[Label]](), (0, 0, 0)
+        for label in self.in_order():
+            row, count = self.first_rows[label], self.counts[label]
+            if count > 1 and label.is_a_level:
+                continue
+            if last != (row - 1, label.column, count):
+                runs.append([])
+            runs[-1].append(label)
+            last = row, label.column, count
+        return [run for run in runs if len(run) > 1]
+
+
+class Findings(NamedTuple):
+    rows: set[int]  # those that their sums or their own labels give away
+    footer: set[int]  # with the few that follow them
+    recurring: set[Label]
+
+
+class Audit:
+    """It sees the rows of data. Its census has seen the closing totals too."""
+
+    def __init__(self, columns: Sequence[Column], census: Census) -> None:
+        self._numeric = np.array([column.levels is None for column in columns])
+        self._first_column = [j for j, x in enumerate(columns) if x.place == 0 and x.levels is None]
+        self._census, self._ledger = census, Ledger(self._numeric.sum())
+        self._last_rows = list[int]()
+        self._misplaced = set[int]()  # rows with a label in place of a number
+        self._proven = set[tuple[str, int]]()  # families with a row that sums up those above it
+        self._sums_by_family = defaultdict[tuple[str, int], Native](float)
 
     def add(self, block: Block) -> Block:
-        values = block.values
-        if block.labels is not None and not self.table.dialect.totals:
-            self._check_subtotals(block)
-        sums = values.sum(axis=0)
-        self._sums += np.nansum(values, axis=0) if np.isnan(sums).any() else sums
-        self._rows += len(values)
-        self._last_row, self._last_values = block.rows[-1], values[-1]
-        return block
+        """The block, less any rows that have a label in place of a number."""
+        values = block.values if self._numeric.all() else block.values[:, self._numeric]
+        if not (finite := np.isfinite(values)).all():
+            values = np.where(finite, values, 0.0)
+        if block.labels is not None:
+            self._add_labelled(block, values)
+        self._ledger.add(block.rows, values)
+        self._last_rows = (self._last_rows + block.rows[-FOOTER:].tolist())[-FOOTER:]
+        if block.labels is None or not self._first_column:
+            return block
+        misplaced = np.isinf(block.values[:, self._first_column[0]]) & block.labels.astype(bool)
+        self._misplaced.update(block.rows[misplaced].tolist())
+        return block.take(~misplaced)
 
-    def _check_subtotals(self, block: Block) -> None:
-        """Refuse a label's first row if it calls itself a subtotal, or sums up the rows above."""
-        labels, values = block.labels, block.values
-        if all(label.is_statistic for label in self.first_rows):
+    def _add_labelled(self, block: Block, values: Native) -> None:
+        first_rows = self._census.first_rows
+        families = {label: label.family for label in {*block.labels} if label and label.may_add}
+        above = self._ledger.above(values) if families else values
+        for place in (place for place, label in enumerate(block.labels) if label in families):
+            label, count = block.labels[place], self._ledger.count + place
+            self._sums_by_family[families[label]] += values[place]
+            if first_rows[label] == block.rows[place] and count > 1:
+                is_mean = count > 2 and alike(values[place], above[place] / count).mean() > 0.5
+                if is_mean or is_convincing(alike(values[place], above[place])):
+                    self._proven.add(families[label])
+
+    def totals(self) -> Totals:
+        """What ``--totals drop`` leaves out: its findings, and every row called just Total."""
+        found = self._findings()
+        labels = found.recurring | {label for label in self._census.counts if label.says_total}
+        return Totals(frozenset(found.rows | found.footer), frozenset(labels))
+
+    def refuse(self, closing: Sequence[int]) -> None:
+        """Stop at any findings. The ``closing`` rows are left out in any case."""
+        found, first_rows = self._findings(), self._census.first_rows
+        if not (shown := found.rows | found.footer | {first_rows[x] for x in found.recurring}):
             return
-        may_add = [label is not None and not label.is_statistic for label in labels]
-        above = self._sums + np.nancumsum(values, axis=0) - np.nan_to_num(values)
-        for place in np.flatnonzero(np.isin(block.rows, [*self.first_rows.values()]) & may_add):
-            label, rows = labels[place], self._rows + place
-            are_enough = rows > (2 if label.is_mean else 4)
-            is_average = are_enough and _share_alike(rows * values[place], above[place]) > 0.5
-            is_sum = rows > 1 and _share_alike(values[place], above[place]) >= 0.5
-            if is_sum or is_average or re.match("(?i)(sub[ -]?|grand )total", label.word):
-                raise self._among_the_data(label)
-        self._labelled_sums += np.nansum(values[may_add], axis=0)
+        words = [label.word for label in self._census.in_order() if first_rows[label] in shown]
+        named = f" ({listed(words, 6)})" if words else ""
+        like_them = " and others with such labels" if found.recurring else ""
+        rows = f"row{'s' * (len(shown) > 1)} {as_runs(shown)}"
+        raise ValueError(
+            f"there seem to be totals or statistics in {rows}{named}{like_them}. "
+            "Pass --totals drop to leave them out, "
+            f"--totals {as_runs(closing) if closing else 'keep'} to fit them, "
+            f"or list the rows to leave out, as in --totals {min(shown)}"
+        )
 
-    def conclude(self) -> None:
-        """What only the end of the table shows."""
-        if listed := totals.as_listed(self.table):
-            self._check_list(listed)
-        elif self._rows and self.table.dialect.totals == "drop":
-            self._check_dropped()
-            self._check_footer()
-        elif self._rows and not self.table.dialect.totals:
-            self._check_labels()
-            self._check_footer()
-            self._check_last_row()
+    def _findings(self) -> Findings:
+        census, last_row = self._census, self._last_rows[-1]
+        labels = self._by_labels()
+        recurring = {label for label in labels if census.counts[label] > 1}
+        sums = self._ledger.sums_of_others()
+        if any(census.first_rows[label] in sums[:1] for label in labels):  # labels are surer
+            sums = [row for row in sums if row == last_row]
+        rows = {*sums, *self._misplaced, *(census.first_rows[x] for x in labels - recurring)}
+        return Findings(rows, self._footer(rows), recurring)
 
-    def _check_list(self, listed: totals.Listed) -> None:
-        for word in listed.words:
-            found = [label for label in self.left_out if label.word.casefold() == word.casefold()]
-            columns = sorted({self.table.names[label.column or 0] for label in found})
-            if not found:
-                raise ValueError(f"no row is labelled {word!r}, as --totals says")
-            if len(columns) > 1 and "total" not in word.casefold():
-                raise ValueError(
-                    f"{word!r} is in both {columns[0]!r} and {columns[1]!r}, and may be data in "
-                    "one. List its totals by their row numbers, as in --totals 62-65"
-                )
-        for run in listed.rows:
-            if not any(self.first_rows[label] in run for label in self.left_out):
-                raise ValueError(f"row {run.start}, which --totals lists, is no row of data")
+    def _by_labels(self) -> set[Label]:
+        counts, rows, families = self._census.counts, self._ledger.count, set(self._proven)
+        fitted = {x for x in counts if self._census.first_rows[x] <= self._last_rows[-1]}
+        for family, sums in self._sums_by_family.items():
+            # Totals above their rows are half of everything, or a third beside a grand total.
+            parts = 3 if any(x.word.lower().startswith("grand") for x in fitted) else 2
+            are_few = 3 * sum(counts[x] for x in counts if x.family == family) <= rows
+            if are_few and alike(sums, self._ledger.sums / parts).mean() >= 0.5:
+                families.add(family)
+        found = {label for label in counts if label.family in families or label.says_subtotal}
+        found |= {label for label in counts if counts[label] == 1 and self._stands_out(label)}
+        for run in self._census.runs():
+            are_few = counts[run[0]] == 1 or 3 * len(run) * counts[run[0]] < 2 * rows
+            if are_few and any(label.is_mean for label in run):
+                found.update(run)
+        return found & fitted
 
-    def _check_dropped(self) -> None:
-        """For a word that labels data too, or that recurs in a column with no other totals."""
-        for label, count in self.left_out.items():
-            others = [other for other in self.left_out if other != label]
-            apart = others and all(other.column != label.column for other in others)
-            may_be_a_rating = apart and count > 1 and "total" not in label.word.casefold()
-            if count < self._counts[label] or may_be_a_rating:
-                raise ValueError(
-                    f"{label.word!r} may label data, as in row {self.first_rows[label]}. If it "
-                    f"always does, pass {self._option(others)}; if never, "
-                    f"{self._option([*self.left_out])}"
-                )
+    def _stands_out(self, label: Label) -> bool:
+        """Whether a label that occurs once is unlikely to be a name, there where it is."""
+        row = self._census.first_rows[label]
+        heads = label.is_mean and row == self._ledger.first_row
+        closes = not label.may_add and len(label.word) > 2 and row == self._last_rows[-1]
+        return label.says_total or heads or closes
 
-    def _check_labels(self) -> None:
-        """For totals above their rows, and for statistics below each group."""
-        add_up = _share_alike(2 * self._labelled_sums, self._sums) >= 0.5
-        for label in self._fitted_labels():
-            count, says_total = self._counts[label], label.is_sure and "total" in label.word.lower()
-            is_footer = count == 1 and self._is_near_the_end(label)
-            heads_statistics = label.is_mean and self._has_a_companion(label) and not is_footer
-            adds_up = add_up and 3 * count <= self._rows and not label.is_statistic
-            if heads_statistics or adds_up or (says_total and count == 1):
-                raise self._among_the_data(label)
-            if says_total:
-                self.table.note(
-                    f"Rows labelled {label.word!r} are data, unless you pass --totals drop."
-                )
-
-    def _check_footer(self) -> None:
-        """For a run of statistics at the end, some of which may have words that are not known."""
-        for label in sorted(self._counts, key=self.first_rows.__getitem__):
-            if self._counts[label] > 1 or not self._is_near_the_end(label):
+    def _footer(self, totals: set[int]) -> set[int]:
+        """Data seldom follows the last total, so the few rows that do go with it."""
+        census, last_rows = self._census, self._last_rows[-(self._ledger.count // 2 or 1) :]
+        starts = [self._ledger.closing_mean() or 0, max(totals, default=0)]
+        starts += [row for x, row in census.first_rows.items() if row in totals and x.says_total]
+        for run in census.runs():
+            if len(run) == len(run[0].word) == 2 and run[1].says_total:  # such as Sweden's SE
                 continue
-            is_left_out = label in self.left_out
-            if self._has_a_companion(label) or (is_left_out and label.is_mean):
-                row, last = self.first_rows[label], self._last_row
-                doubtful = f"{row}-{last}" if row < last else str(row)
-                if row <= last:
-                    raise ValueError(
-                        f"statistics seem to begin in row {row} ({label.word!r}). If so, pass "
-                        f"{self._option([*self.left_out], doubtful)}; if there is more data, "
-                        f"{self._option([*self.left_out])}"
-                    )
-
-    def _check_last_row(self) -> None:
-        if self._rows > 4 and _share_alike(2 * self._last_values, self._sums) > 0.5:
-            row, sure = str(self._last_row), [*self.left_out]
-            raise ValueError(
-                f"row {row} adds up the rows above it. If it is a total, pass "
-                f"{self._option(sure, row)}; if it is data, {self._option(sure)}"
-            )
-
-    def _fitted_labels(self) -> list[Label]:
-        return [label for label in self._counts if self.first_rows[label] <= self._last_row]
-
-    def _is_near_the_end(self, label: Label) -> bool:
-        return self.first_rows[label] > self._last_row - _FOOTER
-
-    def _has_a_companion(self, label: Label) -> bool:
-        """Whether another label begins beside it and is just as rare, as SD is beside Mean."""
-        row, count = self.first_rows[label], self._counts[label]
-        return (count == 1 or 4 * count <= self._rows) and any(
-            abs(first - row) == 1 and other.column == label.column and self._counts[other] == count
-            for other, first in self.first_rows.items()
-        )
-
-    def _option(self, labels: list[Label], *rows: str) -> str:
-        """A lone label goes by its row, since its word may be data in another column."""
-        items = (
-            str(self.first_rows[label]) if self._counts[label] == 1 else label.word
-            for label in labels
-        )
-        return totals.option_for(itertools.chain(items, rows))
-
-    def _among_the_data(self, label: Label) -> ValueError:
-        return ValueError(
-            f"row {self.first_rows[label]} ({label.word!r}) seems to be a total among the data. "
-            "Pass --totals drop to leave out all rows with such labels, or --totals keep"
-        )
-
-
-def _share_alike(values: Native, sums: Native) -> float:
-    alike = np.isclose(values, sums, rtol=1e-3, atol=0) & (sums != 0) & np.isfinite(sums)
-    return float(alike.sum()) / max(alike.size, 1)
+            rows = [census.first_rows[x] for x in run if x.is_sure or not x.may_add]
+            closes = len(rows) > 1 and rows[-1] >= last_rows[-1]
+            below_a_mean = any(x.is_mean and census.first_rows[x] >= last_rows[0] for x in run)
+            if census.counts[run[0]] == 1 and (closes or below_a_mean):
+                starts.append(max(rows[0], last_rows[0]))
+        start = min((row for row in starts if row >= last_rows[0]), default=np.inf)
+        return {row for row in last_rows if row >= start}

@@ -5,8 +5,7 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from xpfit._cli import totals
-from xpfit._cli.audit import Audit
+from xpfit._cli.audit import Census
 from xpfit._cli.block import Block
 from xpfit._cli.cells import is_figure
 from xpfit._cli.table import Table
@@ -21,49 +20,31 @@ class Closing:
     """
 
     def __init__(self, table: Table) -> None:
-        self.table = table
-        self._audit, self._listed = Audit(table), totals.as_listed(table)
-        self.totals = self._audit.left_out  # the number of rows, by label
+        self.table, self.census = table, Census()
+        self.totals: dict[int, str] = {}  # the label of each row that is left out as one
 
     def data(self, blocks: Iterable[Block]) -> Iterator[Block]:
         held, last_row = list[Block](), 0
         for block in blocks:
-            if self._listed:
-                block = totals.with_listed_rows(block, self._listed)
-            self._audit.count_labels(block)
+            self.census.add(block)
             stop = len(block.rows)
             while stop and self._may_close(block, stop - 1):
                 stop -= 1
             above = np.arange(len(block.rows)) < stop
             if stop:
-                yield from map(self._audit.add, self._kept([*held, block.take(above)]))
+                yield from [*held, block.take(above)]
                 held, last_row = [], block.rows[stop - 1]
             if not above.all():
                 held.append(block.take(~above))
-        yield from map(self._audit.add, self._data_among(held, last_row))
-        if self.table.dialect.fitting:
-            self._audit.conclude()
-
-    def _kept(self, blocks: list[Block]) -> Iterator[Block]:
-        """These rows of data, less any totals that ``--totals drop`` leaves out."""
-        if self.table.dialect.totals in (None, "keep"):
-            yield from blocks
-            return
-        labels = np.concatenate([block.labels for block in blocks])
-        dropped = labels.astype(bool) if self._listed else totals.to_drop(labels)
-        self.totals.update(labels[dropped])
-        for block in blocks:
-            here, dropped = np.split(dropped, [len(block.rows)])
-            if not here.all():
-                yield block.take(~here)
+        yield from self._data_among(held, last_row)
 
     def _data_among(self, held: list[Block], last_row: int) -> Iterator[Block]:
         """Lone names that go on from the data are rows with missing cells. The rest is left out."""
         for block in held:
             for place, row in enumerate(block.rows):
                 filled = [cell for cell in block.record(place) if cell]
-                if self._is_total(block, place) and (len(filled) > 1 or self._listed):
-                    self.totals[block.labels[place]] += 1
+                if self._is_total(block, place) and len(filled) > 1:
+                    self.totals[int(row)] = block.labels[place].word
                 elif row == last_row + 1 and not self._closes(block, place):
                     last_row = row
                 elif filled:
@@ -84,10 +65,7 @@ class Closing:
     def _is_total(self, block: Block, place: int) -> bool:
         if block.labels is None or (label := block.labels[place]) is None:
             return False
-        is_first = self._audit.first_rows[label] == block.rows[place]
-        if self.table.dialect.totals == "drop" and label.is_statistic:
-            return is_first
-        return bool(self.table.dialect.totals or (is_first and label.is_sure))
+        return bool(label.is_sure and self.census.first_rows[label] == block.rows[place])
 
     def _is_footnote(self, block: Block, place: int) -> bool:
         """Words alone. In a column of names, only prose is not a row with missing cells."""

@@ -56,6 +56,7 @@ def choose(
     categorical: Sequence[str],
     degree: int,
 ) -> Recipe:
+    notes = [*table.notes]
     sample, names, aim = stream.sample(table), table.names, place(table, target)
     header, width = table.layout.header, table.layout.width
     asked, forced, dropped = (places(table, option) for option in (features, categorical, drop))
@@ -79,6 +80,9 @@ def choose(
             raise ValueError(message)
         elif kind != "nothing" or (header and header[j]):
             table.note(f"Column {names[j]!r} is left out: it holds {kind}.")
+    if table.dialect.totals == "drop" and table.totals is None:
+        table.totals, table.notes = stream.totals_of(table, [*columns, goal]), notes
+        return choose(table, target, features, drop, categorical, degree)  # they swayed the kinds
     columns = _with_levels(table, columns, goal, forced, asked)
     recipe = Recipe(tuple(columns), goal, degree, header is not None, width)
     if not (terms := recipe.names()):
@@ -108,7 +112,7 @@ def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) ->
     count = sum(cell in figures for cell in present)
     if 2 * len(figures) >= len(distinct) or 2 * count > len(present):
         return "numbers"  # the pass will name any cell that is not one
-    if 2 * sum(bool(cells.MEASURE.fullmatch(cell)) for cell in distinct) > max(len(distinct), 10):
+    if 2 * cells.count_measures(distinct) > max(len(distinct), 10):
         return "numbers"
     return "identifiers or free text" if many or len(distinct) == len(present) > 2 else "categories"
 

@@ -16,7 +16,7 @@ class Dialect(NamedTuple):
     decimal_comma: bool = False
     strip: str = ""
     missing: tuple[str, ...] = ()
-    totals: str | None = None  # keep, drop, or the labels and numbers of the rows to leave out
+    totals: str | None = None  # keep, drop, or the numbers of the rows to leave out
     target: str = ""
     fitting: bool = True
 

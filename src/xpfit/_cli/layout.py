@@ -161,7 +161,9 @@ def _stands_apart(first: Record, others: Sequence[Record]) -> bool:
     top, below = np.vectorize(of_word)(first), np.vectorize(of_word)(full)
     with np.errstate(invalid="ignore"):  # a dressed number has no value yet
         by_size = np.abs(top - np.median(below, axis=0)) > 3 * np.ptp(below, axis=0)
-        runs_on = np.all(np.diff([top, *below], axis=0) > 0, axis=0).any()  # as time does from 0
+        first_step, *steps = np.diff([top, *below], axis=0)
+        evenly = (first_step > 0) & (first_step <= 2 * np.max(steps, axis=0))
+        runs_on = np.any(evenly & (np.min(steps, axis=0) > 0))  # as time does from 0
     return bool(np.all(by_form | by_size) and (by_size.any() or not runs_on))
 
 

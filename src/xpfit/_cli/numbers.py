@@ -13,7 +13,8 @@ from xpfit._cli.cells import ABBREVIATED
 from xpfit._cli.dialect import Dialect
 
 _NUMBER = re.compile(r"^[+-]?([0-9]+(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]+)?$")
-_SIGNS = "+-−–()"
+_SIGNS = "+-−–—()"
+_EITHER_CASE = ("Kg", "KG", "Km", "KM", "L", "mL")  # unlike mW and MW
 FEET_AND_INCHES = r"[0-9]['’] *[0-9]{1,2}([^0-9'’]|$)"
 
 
@@ -64,7 +65,7 @@ def read(column: pa.Array, dialect: Dialect, *, truths: bool) -> Native:
 
 def _undressed(text: pa.Array, dialect: Dialect) -> pa.Array:
     if not pc.all(pc.string_is_ascii(text)).as_py():
-        text = pc.replace_substring_regex(text, "[−–]", "-")
+        text = pc.replace_substring_regex(text, "[−–—]", "-")
     if dialect.strip:
         text = _stripped(text, dialect.strip)
     return pc.replace_substring(text, ",", ".") if dialect.decimal_comma else text
@@ -74,10 +75,11 @@ def _stripped(text: pa.Array, strip: str) -> pa.Array:
     """Without these characters, but with its sign, even as accountants write that."""
     letters = "".join(filter(str.isalpha, strip))  # only at the ends, since an e is an exponent
     bare_dash, marks = pc.equal(text, "-"), [c for c in strip if c not in letters + _SIGNS]
+    if pc.any(pc.match_substring_regex(text, r"[.,:/]-|-\.")).as_py():  # a dash for no cents
+        text = pc.replace_substring_regex(text, r"([0-9])[.,:/]-+([^0-9]*)$", r"\1\2")
+        text = pc.replace_substring_regex(text, r"(Fr\.?|CHF) ?-+\.", r"\1 0.")  # or no francs
     if letters:  # the point of an abbreviation is not decimal
-        text = pc.replace_substring_regex(text, rf"({ABBREVIATED})\.", r"\1")
-    if pc.any(pc.match_substring_regex(text, "[.,]-")).as_py():  # 20.- is twenty, and no cents
-        text = pc.replace_substring_regex(text, r"([0-9])[.,]-+([^0-9]*)$", r"\1\2")
+        text = pc.replace_substring_regex(text, rf"({ABBREVIATED})\.|(\pL)\.$", r"\1\2")
     for mark in marks:
         if mark in ",.'’":  # spoil the cell, rather than change its size
             misuse = decimal_use(mark) if mark in ",." else FEET_AND_INCHES
@@ -117,8 +119,20 @@ def spellings(column: pa.Array, values: Native, dialect: Dialect) -> set[str]:
     return found | (units(numbers) - {""}) if several_units else found
 
 
+def dashes(column: pa.Array, dialect: Dialect) -> set[str]:
+    """Beside 2.- for two francs, -.50 may be half a franc and not minus that."""
+    if "-" not in dialect.strip or not pa.types.is_string(column.type):
+        return set()
+    forms = {"2.-": r"[0-9][.,][-–—]", "-.50": r"^\s*[-–—]+[.,][0-9]"}
+    return {
+        x for x, form in forms.items() if pc.any(pc.match_substring_regex(column, form)).as_py()
+    }
+
+
 def units(numbers: pa.Array) -> set[str]:
     """The letters, currency and percent signs beside each number, in the singular."""
     words = pc.replace_substring_regex(numbers, r"[0-9.,][eE][+-]?[0-9]|[^\pL\p{Sc}%]", "")
-    words = pc.replace_substring_regex(pc.unique(words), r"(?i)^kgs?$", "kg")
-    return {re.sub(r"(?<=ch)es?$|(?<=..)s$", "", word) for word in words.to_pylist()}
+    singular = {
+        re.sub(r"(?<=ch|sh|.x)es?$|(?<=..)[sS]$", "", x) for x in pc.unique(words).to_pylist()
+    }
+    return {word.lower() if word in _EITHER_CASE else word for word in singular}

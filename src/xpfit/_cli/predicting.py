@@ -1,6 +1,7 @@
 """``xpfit predict``: a saved model's predictions for the rows of a table."""
 
 import re
+from collections.abc import Container
 from typing import Any, TextIO
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from xpfit._cli import stream
 from xpfit._cli.cells import are_truths
 from xpfit._cli.dialect import Dialect
+from xpfit._cli.numbers import of_word
 from xpfit._cli.table import Table
 from xpfit._errors import listed
 from xpfit._model.fit import Fit
@@ -37,6 +39,8 @@ def predict_table(fit: Fit, saved: Any, table: Table, out: TextIO, strip_unsaid:
     ]
     if strip_unsaid and saved and saved.get("thousands_points"):
         _refuse_points([cell for c in columns if c.levels is None for cell in sample[c.place]])
+    for column in columns:
+        _refuse_fractions(column, sample[column.place], gaps)
     batches = stream.batches(stream.Pass(table, columns).rows(), len(fit.coef))
     targets = range(1, fit.coef.shape[1] + 1) if several else None
     heading, lacking = ",".join(f"prediction{j}" for j in targets or [""]) + "\n", 0
@@ -56,6 +60,16 @@ def _refuse_points(cells: list[str]) -> None:
         raise ValueError(
             f"points grouped thousands in the model's file. If they do in {pointed[0]!r} too, "
             "pass --strip '.'; if they are decimal, --strip ''"
+        )
+
+
+def _refuse_fractions(column: Column, cells: list[str], gaps: Container[str]) -> None:
+    """A workbook holds 60% as 0.6."""
+    values = [of_word(cell.replace(",", ".")) for cell in cells if cell not in gaps]
+    if column.unit == "%" and 0 < max(map(abs, values), default=0) <= 1:
+        raise ValueError(
+            f"column {column.name!r} was fitted in '%', but seems to hold fractions. "
+            "Write it as text with that sign"
         )
 
 

@@ -12,11 +12,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xpfit._backends import Native
-from xpfit._cli import advice, closing, totals
+from xpfit._cli import advice, totals
+from xpfit._cli.audit import Audit
 from xpfit._cli.block import Block, RowError, as_text
 from xpfit._cli.cells import LIKE_GAPS, is_figure
+from xpfit._cli.closing import Closing
 from xpfit._cli.layout import ALIGN
 from xpfit._cli.table import Piece, Table, head_rows
+from xpfit._cli.totals import as_runs
 from xpfit._cli.values import Converter
 from xpfit._errors import listed
 from xpfit._model.recipe import Column
@@ -34,13 +37,15 @@ class Pass:
     def __init__(self, table: Table, columns: Sequence[Column] = ()) -> None:
         self.table, self.columns = table, columns
         self.left_out = 0
-        self.converter = Converter(table, columns)
+        self.converter, self._closing = Converter(table, columns), Closing(table)
+        is_open = columns and table.dialect.fitting and table.totals is None
+        self.audit = Audit(columns, self._closing.census) if is_open else None
 
     def rows(self) -> Iterator[Block]:
         """The rows of data."""
         table, names, done = self.table, list[pa.Array](), 0
-        end = closing.Closing(table)
-        for block in end.data(self._in_order()):
+        for block in self._closing.data(self._without_totals(self._in_order())):
+            block = self.audit.add(block) if self.audit else block
             self._check(block)
             names += block.cells.column(0).chunks if table.layout.row_names else []
             done += len(block.rows)
@@ -49,22 +54,42 @@ class Pass:
         _show_progress("\x1b[K")
         if not done:
             raise ValueError("the file has no rows of data")
+        if self.audit and not table.dialect.totals:
+            self.audit.refuse([*self._closing.totals])
         if names and pc.count_distinct(pa.chunked_array(names)).as_py() < done:
             raise ValueError(f"the header lacks a name, and the first column repeats. {ALIGN}")
-        self.left_out += end.totals.total()
-        self._report(end.totals)
+        self.left_out += len(self._closing.totals)
+        self._report()
         self.converter.check_spellings()
 
-    def _report(self, dropped: collections.Counter[totals.Label]) -> None:
-        table = self.table
+    def _without_totals(self, blocks: Iterable[Block]) -> Iterator[Block]:
+        """Less the rows that ``--totals`` has settled on."""
+        settled, dropped, last = self.table.totals or totals.Totals(), list[int](), 0
+        for block in blocks:
+            found = settled.within(block)
+            dropped += block.rows[found].tolist()
+            last = block.rows.max(initial=last)
+            yield block.take(~found)
+        if absent := [row for row in settled.rows if not self.table.layout.start < row <= last]:
+            raise ValueError(f"row {min(absent)}, which --totals lists, is no row of data")
+        if dropped:
+            self.left_out += len(dropped)
+            self.table.note(f"{len(dropped):,} rows are left out as totals: {as_runs(dropped)}.")
+
+    def _report(self) -> None:
+        table, closing = self.table, self._closing.totals
         for row in table.layout.more_header:
             table.note(f"Row {row} is taken as more of the header.")
         if table.layout.row_names:
             table.note("The first column is taken to have no name; see --align-header.")
-        if dropped:
-            kept = "" if table.dialect.totals else "; --totals keep would fit them"
-            labels = listed([*dict.fromkeys(label.word for label in dropped)], 8)
-            table.note(f"{dropped.total():,} rows are left out as totals ({labels}){kept}.")
+        if closing:
+            table.note(
+                f"{len(closing):,} closing rows are left out as totals "
+                f"({listed([*closing.values()], 8)}); --totals keep would fit them."
+            )
+        for label, count in self._closing.census.counts.items():
+            if label.says_total and count > 1 and self.audit and not table.dialect.totals:
+                table.note(f"Rows labelled {label.word!r} are data, unless you pass --totals drop.")
 
     def complete_rows(self) -> Iterator[Block]:
         """Those that have no missing cell."""
@@ -104,7 +129,10 @@ class Pass:
         table, whole = self.table, piece()
         block = whole.take(whole.rows > table.layout.start) if first else whole
         values, plain = self.converter.convert(block.cells)
-        block = block._replace(values=values, labels=totals.labels(table, block, plain))
+        block = block._replace(values=values)
+        if table.dialect.fitting and table.dialect.totals != "keep":
+            worded = {0, *table.layout.text} - plain - (table.typed or set())
+            block = block._replace(labels=totals.labels(block, worded))
         if table.typed is None and table.layout.width > 1:  # in a single column, a blank is a gap
             block = self._without_fillers(block, plain)
         return block, len(whole.rows)
@@ -133,6 +161,14 @@ class Pass:
             bad &= ~(self.converter.is_text & self.table.dialect.fitting)
             if bad.any():
                 raise ValueError(advice.on_first_bad_cell(self.table, block, self.columns, bad))
+
+
+def totals_of(table: Table, columns: Sequence[Column]) -> totals.Totals:
+    """It takes a pass, since only the end of a table shows which rows are totals."""
+    reading = Pass(table, columns)
+    collections.deque(reading.rows(), maxlen=0)
+    assert reading.audit is not None
+    return reading.audit.totals()
 
 
 def sample(table: Table) -> list[list[str]]:

@@ -16,6 +16,7 @@ from xpfit._cli import block, delimited, layout
 from xpfit._cli.block import Block, Record, RowError
 from xpfit._cli.dialect import Dialect
 from xpfit._cli.layout import Layout
+from xpfit._cli.totals import Totals, settled_by
 
 _HEAD_CELLS, _HEAD_ROWS = 50_000, 200
 _PIECE = 1 << 22  # characters
@@ -32,6 +33,10 @@ class Table:
     typed: frozenset[int] | None = None  # in Parquet, the columns that hold numbers and not text
     index: frozenset[int] = frozenset()  # columns that the file itself declares to be row labels
     notes: list[str] = field(default_factory=list)
+    totals: Totals | None = field(init=False)  # the rows to leave out, once that is settled
+
+    def __post_init__(self) -> None:
+        self.totals = settled_by(self.dialect.totals)
 
     @functools.cached_property
     def names(self) -> list[str]:

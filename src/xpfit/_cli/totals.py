@@ -1,6 +1,5 @@
-"""The labels by which a row may be a total or a statistic, and those that the user lists."""
+"""The labels by which a row may be a total or a statistic, and the rows that are taken for such."""
 
-import csv
 import functools
 import re
 from collections.abc import Iterable
@@ -11,100 +10,108 @@ import pyarrow.compute as pc
 
 from xpfit._backends import Native
 from xpfit._cli.block import Block
-from xpfit._cli.dialect import quoted
-from xpfit._cli.table import Table
 
-_REMARK = r"[.:]?( ?\(.*\))?"
-_MEAN = rf"(mean|median|average|avg){_REMARK}"
-_SURE = rf"{_MEAN}|((grand |sub[ -]?)?totals?|sum|all|overall){_REMARK}"
+_REMARK = r"[.:*]?( ?\(.*\))?"
+_MEAN, _SUM = r"means?|median|averages?|avg", r"(sub[ -]?)?totals?|sum"
+_SURE = rf"((grand )?({_MEAN}|{_SUM})|all|overall){_REMARK}"
 # These may as well be names, so it takes more than the label to doubt their rows.
-_QUALIFIED = r".* totals?|(totals?|all) .*"
+_QUALIFIED = rf".* ({_MEAN}|{_SUM})|({_MEAN}|{_SUM}|all):? .*"
 _STATISTIC = (
-    r"((min|max)(imum)?|range|count|n|percent|variance|sem|s\.?[de]|%? ?(cv|rsd) ?%?"
-    rf"|std?\.? ?(dev|err(or)?|deviation)?|standard (deviation|error)){_REMARK}"
+    r"((min|max)(imum)?|(high|low)(est)?|q[13]|range|count|n|percent|variance|sem|s\.?[de]"
+    rf"|%? ?(cv|rsd) ?%?|std?\.? ?(dev|err(or)?|deviation)?|standard (deviation|error)){_REMARK}"
 )
-_ROWS = re.compile(r"(\d+)(?:-(\d+))?")
+_ANY = rf"(?i)^\s*({_SURE}|{_QUALIFIED}|{_STATISTIC})\s*$"
+_MOST_LISTED = 1_000_000
 
 
 class Label(NamedTuple):
     word: str
-    column: int | None  # None for a row that is listed by its number
+    column: int
 
     @property
     def is_sure(self) -> bool:
         return _reads(_SURE, self.word)
 
     @property
-    def is_mean(self) -> bool:
-        return _reads(_MEAN, self.word)
+    def says_subtotal(self) -> bool:
+        """As no name would."""
+        return _reads(r".*(sub[ -]?|grand )total.*|total: .*", self.word)
 
     @property
-    def is_statistic(self) -> bool:
-        return _reads(_STATISTIC, self.word)
+    def says_total(self) -> bool:
+        return self.is_sure and "total" in self.word.lower()
+
+    @property
+    def is_mean(self) -> bool:
+        return _reads(f"({_MEAN}){_REMARK}", self.word)
+
+    @property
+    def may_add(self) -> bool:
+        """Whether it may be a sum or a mean, and is not another statistic."""
+        return not _reads(_STATISTIC, self.word)
+
+    @property
+    def is_a_level(self) -> bool:
+        """Such a statistic is a category wherever it recurs."""
+        return _reads(r"high.*|low.*|q[13]", self.word)
+
+    @property
+    def family(self) -> tuple[str, int]:
+        """What East Total has in common with West Total."""
+        words = self.word.lower().split()
+        if self.is_sure:
+            return " ".join(words), self.column
+        shared = f"* {words[-1]}" if _reads(f"{_MEAN}|{_SUM}", words[-1]) else f"{words[0]} *"
+        return shared, self.column
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=4096)
 def _reads(pattern: str, word: str) -> bool:
     return bool(re.fullmatch(pattern, word, re.IGNORECASE))
 
 
-class Listed(NamedTuple):
-    """What ``--totals`` lists, as in ``Subtotal,62-65``."""
-
-    words: list[str]
-    rows: list[range]
-
-
-def as_listed(table: Table) -> Listed | None:
-    if (option := table.dialect.totals) in (None, "keep", "drop"):
-        return None
-    items = [item.strip() for item in next(csv.reader([str(option)])) if item.strip()]
-    runs = filter(None, map(_ROWS.fullmatch, items))
-    rows = [range(int(run[1]), int(run[2] or run[1]) + 1) for run in runs]
-    return Listed([item for item in items if not _ROWS.fullmatch(item)], rows)
-
-
-def option_for(items: Iterable[str]) -> str:
-    """The option that leaves out just these labels and rows."""
-    spelt = (f'"{item}"' if "," in item else item for item in dict.fromkeys(items))
-    return f"--totals {quoted(','.join(spelt) or 'keep')}"
-
-
-def labels(table: Table, block: Block, plain: set[int]) -> Native:
-    """Each row's ``Label`` or None. The ``plain`` columns are known to hold numbers alone."""
-    if not table.dialect.fitting or table.dialect.totals == "keep":
-        return None
-    listed, found = as_listed(table), np.full(len(block.rows), None)
-    words = [*map(re.escape, listed.words)] if listed else [_SURE, _QUALIFIED, _STATISTIC]
-    pattern, is_open = rf"(?i)^\s*({'|'.join(words)})\s*$", np.ones(len(found), bool)
-    for j in sorted({0, *table.layout.text} - plain - (table.typed or set())) if words else ():
+def labels(block: Block, columns: set[int]) -> Native:
+    """Each row's ``Label`` in one of these columns, or None."""
+    found, is_open = np.full(len(block.rows), None), np.ones(len(block.rows), bool)
+    for j in sorted(columns):
         column = block.cells.column(j)
-        matches = pc.match_substring_regex(column, pattern).to_numpy() & is_open
-        if matches.any():
+        if (matches := pc.match_substring_regex(column, _ANY).to_numpy() & is_open).any():
             cells = pc.utf8_trim_whitespace(column.filter(matches)).combine_chunks()
             cells = cells.dictionary_encode()
             known = [Label(word, j) for word in cells.dictionary.to_pylist()]
             found[matches] = np.fromiter(known, object)[cells.indices]
             # An N that means no must not hide a Total further right.
-            is_open[matches] = np.array([label.is_statistic for label in known])[cells.indices]
-    return found if table.dialect.totals or found.astype(bool).any() else None
+            is_open[matches] = np.array([not x.may_add for x in known])[cells.indices]
+    return found if found.astype(bool).any() else None
 
 
-def with_listed_rows(block: Block, listed: Listed) -> Block:
-    """It waits until the rows have their numbers in the whole file."""
-    found = block.labels.copy()
-    for run in listed.rows:
-        for place in np.flatnonzero((run.start <= block.rows) & (block.rows < run.stop)):
-            found[place] = Label(f"row {block.rows[place]}", None)
-    return block._replace(labels=found)
+class Totals(NamedTuple):
+    """Rows by their numbers, and all that have one of some labels."""
+
+    rows: frozenset[int] = frozenset()
+    labels: frozenset[Label] = frozenset()
+
+    def within(self, block: Block) -> Native:
+        found = np.isin(block.rows, [*self.rows])
+        if self.labels and block.labels is not None:
+            found |= [label in self.labels for label in block.labels]
+        return found
 
 
-def to_drop(labels: Native) -> Native:
-    """Every labelled row, but for a statistic that has no other beside it: SD is South Dakota."""
-    dropped, padded = labels.astype(bool), np.r_[[None], labels, [None]]
-    for place in np.flatnonzero(dropped):
-        if (label := labels[place]).is_statistic:
-            beside = {padded[place], padded[place + 2]} - {label, None}
-            kin = (other for other in beside if other.column == label.column)
-            dropped[place] = any(other.is_statistic or other.is_mean for other in kin)
-    return dropped
+def settled_by(option: str | None) -> Totals | None:
+    """The rows that ``--totals`` leaves out, or None if they are still to be found."""
+    if option is None or option in ("keep", "drop"):
+        return Totals() if option == "keep" else None
+    runs = [re.fullmatch(r" *(\d+)(?:-(\d+))? *", item) for item in option.split(",")]
+    rows = [range(int(run[1]), int(run[2] or run[1]) + 1) for run in runs if run]
+    if len(rows) < len(runs) or not all(rows) or sum(map(len, rows)) > _MOST_LISTED:
+        raise ValueError(f"--totals must be keep, drop, or rows such as 12,62-65, not {option!r}")
+    return Totals(frozenset().union(*rows))
+
+
+def as_runs(rows: Iterable[int], most: int = 12) -> str:
+    """Such as 12,62-65."""
+    ordered = np.array(sorted(rows))
+    runs = np.split(ordered, np.flatnonzero(np.diff(ordered) > 1) + 1)
+    spelt = [f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]) for run in runs]
+    return ",".join(spelt[:most]) + ",…" * (len(spelt) > most)

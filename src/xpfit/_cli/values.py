@@ -20,6 +20,7 @@ class Converter:
         self.is_text = np.array([column.levels is not None for column in columns], bool)
         self._numeric = [column.place for column in columns if column.levels is None]
         self._spellings = {column: {column.unit} - {""} for column in columns}
+        self._dashes = {column: set[str]() for column in columns}
         dialect = table.dialect
         dressed = dialect.strip or dialect.decimal_comma or dialect.missing
         self._plain = bool(self._numeric) and table.typed is None and not dressed
@@ -50,6 +51,7 @@ class Converter:
             elif plain is None:
                 values[j] = numbers.read(text, dialect, truths=column.truths)
                 self._spellings[column].update(numbers.spellings(text, values[j], dialect))
+                self._dashes[column].update(numbers.dashes(text, dialect))
         return values
 
     def units(self) -> dict[str, str]:
@@ -66,6 +68,10 @@ class Converter:
             if len(units := found - {",", "."}) > 1:
                 fitted = f", fitted in {column.unit!r}," if column.unit else ""
                 raise ValueError(f"column {column.name!r}{fitted} {advice.mixes(units)}")
+            if len(self._dashes[column]) > 1:
+                raise ValueError(
+                    f"column {column.name!r} has both 2.- and -.50. Write that as 0.50 or -0.50"
+                )
             if found >= {",", "."}:
                 raise ValueError(f"column {column.name!r} has both points and commas. {cure}")
             if "." in found:
