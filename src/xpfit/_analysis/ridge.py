@@ -70,7 +70,7 @@ def ridge_cv(
     per_target = per_target and several
     with be.scope():
         found = list(spectra(data, np.sort(values), bool(intercept)))
-        errors = _in_order(be, values, [left_out.errors(each) for each in found])
+        errors = _in_order(be, _places(be, values), [left_out.errors(each) for each in found])
         unit = found[0].system.explicit_units(be).y
         # The choice is made in one safe unit: in the caller's, the squares may be out of range.
         shares = 1.0 if per_target else (be.xp.min(unit) / unit) ** 2
@@ -111,12 +111,19 @@ def _solutions(found: list[Spectrum], ridges: Native) -> Solution:
     ordered = np.sort(ridges)
     shares = np.split(ordered, ordered.searchsorted([each.ridges[0] for each in found[1:]]))
     parts = [each.solve(share) for each, share in zip(found, shares, strict=True) if len(share)]
-    return joined(functools.partial(_in_order, found[0].data.backend, ridges), parts)
+    if len(parts) == 1 and np.array_equal(ordered, ridges):
+        return parts[0]
+    be = found[0].data.backend
+    return joined(functools.partial(_in_order, be, _places(be, ridges)), parts)
 
 
-def _in_order(be: Backend, ridges: Native, parts: Sequence[Array]) -> Array:
-    """Parts that follow the sorted ridges, joined in the order of these."""
-    return be.xp.take(be.xp.concat(parts), be.from_numpy(ridges.argsort().argsort()), axis=0)
+def _places(be: Backend, ridges: Native) -> Array:
+    return be.from_numpy(ridges.argsort().argsort())
+
+
+def _in_order(be: Backend, places: Array, parts: Sequence[Array]) -> Array:
+    """Parts that follow the sorted ridges, joined in the caller's order."""
+    return be.xp.take(be.xp.concat(parts), places, axis=0)
 
 
 def _as_fit(

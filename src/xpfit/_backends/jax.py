@@ -22,7 +22,7 @@ from xpfit._backends.types import Kernel, Native, State
 class JaxBackend(Backend):
     """``device`` stays None, since new arrays follow those that they are used with."""
 
-    home: Any = None  # where host arrays are sent
+    home: Any = None  # where host arrays are sent, if not to the first device
     mesh: Any = None
     axes: tuple[str, ...] = ()  # those of the mesh over which the rows are spread
 
@@ -35,7 +35,7 @@ class JaxBackend(Backend):
     @classmethod
     def of(cls, x: Native) -> Self:
         widest = jax.dtypes.canonicalize_dtype(np.float64)
-        return cls(jnp, None, widest, None, *_row_axes(x))
+        return cls(jnp, None, widest, _home(x), *_row_axes(x))
 
     @property
     def on_gpu(self) -> bool:
@@ -262,6 +262,14 @@ def _as_if_jvp(model: Kernel, primals: Any, tangents: Any) -> Any:
     with jax.default_matmul_precision("highest"):
         _, tangent = jax.jvp(functools.partial(model, constants), inputs, tangents[2])
     return _as_if(model, *primals), tangent
+
+
+def _home(x: Native) -> Any:
+    """The one device that ``x`` is on, unless that is the first. A traced array does not tell."""
+    if isinstance(x, jax.core.Tracer):
+        return None
+    device, *others = x.devices()
+    return None if others or device == jax.local_devices()[0] else device
 
 
 def _row_axes(x: Native) -> tuple[Any, tuple[str, ...]]:

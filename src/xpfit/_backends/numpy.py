@@ -78,7 +78,7 @@ class NumpyBackend(Backend):
         return np.asarray(x)
 
     def any(self, flags: Native) -> bool:
-        return bool(np.count_nonzero(flags))
+        return bool(flags.item() if flags.size == 1 else np.count_nonzero(flags))
 
     def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
         n = shape[-1]

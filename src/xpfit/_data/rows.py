@@ -55,7 +55,7 @@ class Rows(NamedTuple):
 
     def each(self, function: Callable[[Native], Native]) -> "Rows":
         """With ``function`` applied to each of its arrays."""
-        return self.holding([None if x is None else function(x) for x in self.arrays])
+        return self.holding([x if x is None else function(x) for x in self.arrays])
 
     def reweighted(self, factors: Array) -> "Rows":
         """With each weight times its row of ``factors``, which are in the widest float."""
@@ -91,6 +91,8 @@ class Rows(NamedTuple):
     def ready(self, *, dense: bool = True) -> "Rows":
         """As a kernel takes them: dense, and in the safe units if there are any."""
         be, X, y, weights, keys, units = self
+        if weights is None and units is None and not be.sparse:
+            return self
         X = be.dense(X) if dense else X
         if weights is not None:
             weights = be.cast(weights)

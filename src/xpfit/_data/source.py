@@ -11,22 +11,16 @@ from xpfit._backends import Array, Backend, Native, compiled
 from xpfit._data.rows import Arguments, Labels, Merge, Result, Rows, Units, add
 
 _SMALL = 4096  # cells
+_AS_THEY_ARE = nullcontext()
 
 
 class Data(abc.ABC):
     """A `Source` of rows, or only their factor, which is what an accumulator keeps."""
 
+    backend: Backend
+    shape: tuple[int, ...]  # that of X, or of its factor
     dtype: Any  # of the results
     labels: Labels
-
-    @property
-    @abc.abstractmethod
-    def backend(self) -> Backend: ...
-
-    @property
-    @abc.abstractmethod
-    def shape(self) -> tuple[int, ...]:
-        """That of X, or of its factor."""
 
     @property
     @abc.abstractmethod
@@ -70,8 +64,9 @@ class Data(abc.ABC):
 
     def own_threads(self, most_columns: float = math.inf) -> AbstractContextManager[Any]:
         """A scope that keeps the cores for passes over the rows, up to so many columns."""
-        ours = self.shape[-1] <= most_columns and self.in_memory
-        return self.backend.own_threads(self.shape) if ours else nullcontext()
+        shape = self.shape
+        ours = math.prod(shape) > _SMALL and shape[-1] <= most_columns and self.in_memory
+        return self.backend.own_threads(shape) if ours else _AS_THEY_ARE
 
     def detached(self) -> Self:
         """Outside any graph of derivatives."""
@@ -86,13 +81,8 @@ class Source(Data):
     dtype: Any
     labels: Labels
 
-    @property
-    def backend(self) -> Backend:
-        return self.rows.backend
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.rows.X.shape)
+    def __post_init__(self) -> None:
+        self.backend, self.shape = self.rows.backend, tuple(self.rows.X.shape)
 
     @property
     def targets(self) -> int:

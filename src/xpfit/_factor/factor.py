@@ -26,20 +26,15 @@ class Factor(NamedTuple):
 class Compressed(Data):
     """Rows of which only the factor is left, so that no pass can be made over them."""
 
-    computed_by: Backend
+    backend: Backend
     factor: Factor
     dtype: Any
     labels: Labels
     plain_rows: int | None = None  # how many there were, if none was weighted
     had_graph: bool = False
 
-    @property
-    def backend(self) -> Backend:
-        return self.computed_by
-
-    @property
-    def shape(self) -> tuple[int, ...]:
-        return tuple(self.factor.R.shape)
+    def __post_init__(self) -> None:
+        self.shape = tuple(self.factor.R.shape)
 
     @property
     def targets(self) -> int:

@@ -37,19 +37,20 @@ def out_of_range(be: Backend, found: Moments, dtype: Any) -> Array:
     weight, shift = found.centre.weight, found.centre.shift
     size = found.gross + weight * shift * shift
     low, high = tiny(be, dtype) ** 0.5, tiny(be) ** -0.5
-    return ~((size > low) & (size < high) & ((weight > low) & (weight < high)))
+    return ~((be.xp.minimum(size, weight) > low) & (be.xp.maximum(size, weight) < high))
 
 
 def survey(source: Source, suspect: Array, ridge: Number) -> Survey:
     """Look at the rows again if any column is suspect."""
     be, n = source.backend, source.shape[-1]
     if be.surely_none(suspect):
-        return _all_well(be, suspect, n)._replace(units=None)
+        return _all_well(be, suspect)
 
     def by_peaks(_: Survey) -> Survey:
         return _judged(be, source.reduce(_peaks_of_part, _larger), suspect, n, ridge)
 
-    found = be.branch(suspect, by_peaks, _all_well(be, suspect, n))
+    spelt_out = _all_well(be, suspect)._replace(units=ones(be, suspect, n))
+    found = be.branch(suspect, by_peaks, spelt_out)
     return found._replace(units=None) if be.surely_none(found.rescaled) else found
 
 
@@ -81,10 +82,10 @@ def _safe(be: Backend, peaks: Array, weight: Array, n: int, ridge: Number) -> Un
 
 
 @compiled
-def _all_well(be: Backend, suspect: Array, n: int) -> Survey:
+def _all_well(be: Backend, suspect: Array) -> Survey:
     shape = (*suspect.shape[:-1], 1)
     status = be.full(shape, Status.OK.value, be.xp.int32)
-    return Survey(ones(be, suspect, n), status, be.full(shape, False, be.xp.bool))
+    return Survey(None, status, be.full(shape, False, be.xp.bool))
 
 
 @compiled
@@ -110,7 +111,7 @@ def _larger(be: Backend, a: _Peaks, b: _Peaks) -> _Peaks:
 
 @compiled
 def _judged(be: Backend, peaks: _Peaks, suspect: Array, n: int, ridge: Number) -> Survey:
-    xp, status = be.xp, _all_well(be, suspect, n).status
+    xp, status = be.xp, _all_well(be, suspect).status
     bad_weights = (peaks.heaviest == 0) | (peaks.most_negative > 0)
     finite = xp.all(xp.isfinite(xp.concat(peaks, axis=-1)), axis=-1, keepdims=True)
     status = xp.where(bad_weights, Status.BAD_WEIGHTS.value, status)
@@ -125,6 +126,7 @@ def _judged(be: Backend, peaks: _Peaks, suspect: Array, n: int, ridge: Number) -
 # Converting
 
 
+@compiled
 def ones(be: Backend, like: Array, n: int) -> Units:
     """The caller's own units spelt out, given an array with a value for each of [X y]."""
     one = be.full(like.shape, 1.0)

@@ -77,8 +77,8 @@ def fit_and_factor(
 
 
 def solve(data: Data, ridge: Number, intercept: bool, reusable: bool = False) -> Solution:
-    if isinstance(data, Source):
-        if len(data.shape) > 2 and data.stack_size() < data.shape[0]:
+    if isinstance(data, Source) and len(data.shape) > 2:
+        if data.stack_size() < data.shape[0]:
             return _a_few_at_a_time(data, ridge, intercept)
         data = gathered_if_wide(data)
     check_memory(data)

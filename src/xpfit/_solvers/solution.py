@@ -111,9 +111,8 @@ def _outward(be: Backend, solution: Solution, dtype: Any, several: bool) -> Solu
 def _status(be: Backend, status: Array, rank: Array | None, coef: Array, intercept: Array) -> Array:
     """With what the results themselves show."""
     xp = be.xp
-    if rank is not None:
-        deficient = (rank < coef.shape[-2]) & (status == Status.OK.value)
-        status = xp.where(deficient, Status.RANK_DEFICIENT.value, status)
+    if rank is not None:  # RANK_DEFICIENT is 1, the least grave status after OK
+        status = xp.maximum(status, be.cast(rank < coef.shape[-2], status.dtype))
     terms = xp.concat([coef, intercept], axis=-2)
     finite = xp.all(xp.isfinite(terms), axis=(-2, -1), keepdims=True)
     return xp.where(finite | (status >= Status.DIVERGED.value), status, Status.NOT_FINITE.value)
