@@ -42,8 +42,8 @@ def environment(name, extra, groups=()):
 
 
 def main(task=None, *arguments):
-    if sys.version_info < (3, 11):  # noqa: UP036 (nothing has checked this yet)
-        return "xpfit needs Python 3.11 or later."
+    if sys.version_info < (3, 15):
+        return "xpfit needs Python 3.15 or later."
     if task == "xpfit":
         return subprocess.call([environment("cli", "cli"), "-m", "xpfit", *arguments])
     if task == "test":

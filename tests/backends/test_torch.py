@@ -16,7 +16,6 @@ def test_torch_transforms_that_are_not_supported_raise():
         torch.func.vmap(lambda y: xpfit.normal_equation(X, y).coef)(torch.stack([y, y]))
 
 
-@pytest.mark.filterwarnings("ignore:Please use the new API settings")  # PyTorch 2.9, of the test
 def test_torch_settings_neither_matter_nor_change():
     X, y = (x.astype(np.float32) for x in problem(3000, 40))
     flags = (torch.backends.cuda.matmul, torch.backends.mkldnn.matmul)

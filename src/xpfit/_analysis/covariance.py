@@ -75,7 +75,7 @@ class Robust:
         return factors * self.scale**0.5
 
 
-Covariance = Classic | Robust
+type Covariance = Classic | Robust
 
 
 class Residuals(NamedTuple):

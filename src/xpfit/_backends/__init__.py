@@ -5,7 +5,7 @@ import functools
 import importlib
 import sys
 from collections.abc import Callable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import array_api_compat as compat
 import numpy as np
@@ -32,7 +32,6 @@ __all__ = [
 ]
 
 LIBRARIES = ("numpy", "torch", "jax", "cupy")
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 
 def is_sparse(x: object) -> bool:
@@ -94,7 +93,7 @@ def backend_named(library: str, device: str) -> Backend:
     raise ValueError(f"{library} has no device {device!r} on this machine")
 
 
-def compiled(function: Function) -> Function:
+def compiled[Function: Callable[..., Any]](function: Function) -> Function:
     """Run ``function`` through the compiler, if any, of the backend in its first argument.
 
     Arrays and floats are traced. Any other argument selects a compilation of its own.

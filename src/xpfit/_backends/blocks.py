@@ -10,7 +10,7 @@ import numpy as np
 
 from xpfit._backends import tuning
 from xpfit._backends.arrays import Arrays
-from xpfit._backends.types import Array, Kernel, State
+from xpfit._backends.types import Array, Kernel
 
 
 class Blocks(Arrays):
@@ -36,7 +36,7 @@ class Blocks(Arrays):
         """A scope for work on a matrix of this shape that ``each`` alone spreads over cores."""
         return contextlib.nullcontext()
 
-    def ready(self, values: State) -> State:
+    def ready[State](self, values: State) -> State:
         """``values``, once the CPU has finished with them."""
         return values
 
@@ -50,7 +50,7 @@ class Blocks(Arrays):
     def _check_wanted(self) -> None:
         """Raise inside ``each`` if another piece of its work has failed or been interrupted."""
 
-    def fold(
+    def fold[State](
         self,
         kernel: Callable[..., State],
         merge: Callable[[State, State], State],

@@ -1,4 +1,4 @@
-"""Control flow, which a compiler that traces has to see."""
+"""Control flow, which a compiler that traces has to see. A state is an array, or tuples of them."""
 
 import contextlib
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 
 from xpfit._backends import tuning
 from xpfit._backends.arrays import Arrays
-from xpfit._backends.types import Array, Kernel, Number, State
+from xpfit._backends.types import Array, Kernel, Number
 
 
 class Control(Arrays):
@@ -29,18 +29,18 @@ class Control(Arrays):
         """For skipping work that is harmless, and so is done wherever the flags are traced."""
         return self.readable(flags) and not self.any(flags)
 
-    def branch(self, needed: Array, step: Callable[[State], State], state: State) -> State:
+    def branch[State](self, needed: Array, step: Callable[[State], State], state: State) -> State:
         """Take ``step`` if any problem in the stack needs it."""
         return step(state) if self.any(needed) else state
 
-    def select(self, flags: Array, chosen: State, other: State) -> State:
+    def select[State](self, flags: Array, chosen: State, other: State) -> State:
         """``where`` on each array of two records, so that a stack's problems keep their own."""
         if not isinstance(chosen, tuple):  # a scalar is common to them all
             return self.xp.where(flags, chosen, other) if getattr(chosen, "ndim", 0) else chosen
         pairs = zip(chosen, cast(tuple[Any, ...], other), strict=True)
         return cast(State, type(chosen)(*(self.select(flags, *pair) for pair in pairs)))
 
-    def loop(
+    def loop[State](
         self,
         step: Callable[[Any, State], State],
         state: State,

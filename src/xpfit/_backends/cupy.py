@@ -5,12 +5,40 @@ import os
 from collections.abc import Iterator
 from typing import Any, Self
 
-import array_api_compat as compat
 import cupy
 import cupyx
+from array_api_compat import cupy as standard
 
+from xpfit._backends import tuning
 from xpfit._backends.standard import Backend
 from xpfit._backends.types import Kernel, Native
+
+
+def _in_stages(reduce: Kernel) -> Kernel:
+    """CuPy gives each result one group of threads, so a long axis is first folded onto itself."""
+
+    def reduced(x: Native, axis: Any = None, keepdims: bool = False, **options: Any) -> Native:
+        while isinstance(axis, int) and x.shape[axis] >= 2 * tuning.CUPY_FOLDS:
+            x = cupy.moveaxis(x, axis, 0)
+            cut = len(x) - len(x) % tuning.CUPY_FOLDS
+            folded = reduce(x[:cut].reshape(tuning.CUPY_FOLDS, -1, *x.shape[1:]), axis=0, **options)
+            x = cupy.moveaxis(cupy.concatenate([folded, x[cut:]]), 0, axis)
+        return reduce(x, axis=axis, keepdims=keepdims, **options)
+
+    return reduced
+
+
+class _Namespace:
+    """CuPy, with reductions that fill the GPU on tall arrays."""
+
+    sum = staticmethod(_in_stages(cupy.sum))
+    max = staticmethod(_in_stages(cupy.max))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(standard, name)
+
+
+_NAMESPACE = _Namespace()
 
 
 class CupyBackend(Backend):
@@ -21,7 +49,7 @@ class CupyBackend(Backend):
         if x.dtype == cupy.float32 and os.environ.get("CUPY_TF32", "0") not in ("", "0"):
             raise ValueError("CUPY_TF32 leaves float32 products three digits; unset it")
         # A cupy.cuda.Device cannot be hashed, so the backend keeps its number.
-        return cls(compat.array_namespace(x), x.device.id, cupy.dtype("float64"))
+        return cls(_NAMESPACE, x.device.id, cupy.dtype("float64"))
 
     @property
     def on_gpu(self) -> bool:

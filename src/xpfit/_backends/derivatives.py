@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
-from xpfit._backends.types import Array, Kernel, State
+from xpfit._backends.types import Array, Kernel
 
 
 class Derivatives:
     autodiff_name: ClassVar[str | None] = None
 
-    def detach(self, x: State) -> State:
+    def detach[State](self, x: State) -> State:
         return x
 
     def has_graph(self, x: Array) -> bool:

@@ -15,7 +15,7 @@ from jax.sharding import PartitionSpec
 
 from xpfit._backends import blas, tuning
 from xpfit._backends.standard import Backend
-from xpfit._backends.types import Kernel, Native, State
+from xpfit._backends.types import Kernel, Native
 
 
 @dataclass(frozen=True)
@@ -84,12 +84,12 @@ class JaxBackend(Backend):
     def any(self, flags: Native) -> bool:
         return bool(np.asarray(flags).any())
 
-    def branch(self, needed: Native, step: Callable[[State], State], state: State) -> State:
+    def branch[State](self, needed: Native, step: Callable[[State], State], state: State) -> State:
         if self.readable(needed):
             return super().branch(needed, step, state)
         return lax.cond(_any_under_vmap(needed), step, lambda state: state, state)
 
-    def loop(
+    def loop[State](
         self,
         step: Callable[[Any, State], State],
         state: State,
@@ -118,7 +118,7 @@ class JaxBackend(Backend):
         large = not self.on_gpu and 8 * math.prod(shape) > self._block_bytes
         return blas.held() if large else contextlib.nullcontext()
 
-    def ready(self, values: State) -> State:
+    def ready[State](self, values: State) -> State:
         return values if self.on_gpu else jax.block_until_ready(values)
 
     def fold(self, kernel: Kernel, merge: Kernel, arrays: Sequence[Native], size: int) -> Any:
@@ -185,6 +185,13 @@ class JaxBackend(Backend):
 
     def qr_upper(self, a: Native) -> Native:
         return jnp.linalg.qr(a, mode="r")
+
+    def svd(self, a: Native) -> tuple[Native, Native, Native]:
+        if not self.on_gpu:
+            return super().svd(a)
+        # CUDA's default, Jacobi's method, stops short of full accuracy.
+        finite = jnp.where(jnp.isfinite(a), a, 0.0)
+        return lax.linalg.svd(finite, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.QR)
 
     def detach(self, x: Native) -> Native:
         return x if self.readable(x) else lax.stop_gradient(x)

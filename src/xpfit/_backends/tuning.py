@@ -20,6 +20,7 @@ LANE_ROWS = 512  # a lane's share is a multiple of this
 # returning it to the system and faulting it in again.
 GLIBC_CHUNK_BYTES = 31 << 20
 GPU_STEPS_PER_LOOK = 32  # each look at a flag waits for the device
+CUPY_FOLDS = 256  # by this factor each stage of a reduction shortens a long axis
 
 # Products. One long, thin product cannot fill the cores, so it is cut into a batch of runs.
 SHORT_RUN, LONG_RUN = 256, 1024

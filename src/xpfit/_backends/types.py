@@ -1,13 +1,12 @@
 """What the type checker knows of an array."""
 
 from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias, TypeVar
+from typing import Any, Protocol
 
 # An array as its own library knows it, with methods beyond the standard's: the caller's inputs and
 # results, NumPy's arrays on the host, and sparse, lazy or columnar rows.
-Native: TypeAlias = Any
-Kernel: TypeAlias = Callable[..., Any]
-State = TypeVar("State")  # an array, or named tuples of them
+type Native = Any
+type Kernel = Callable[..., Any]
 
 
 class Array(Protocol):
@@ -50,4 +49,4 @@ class Array(Protocol):
     def __or__(self, other: "Array | bool", /) -> "Array": ...
 
 
-Number: TypeAlias = Array | float  # a setting such as the ridge, which JAX may trace
+type Number = Array | float  # a setting such as the ridge, which JAX may trace

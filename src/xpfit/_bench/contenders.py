@@ -9,7 +9,7 @@ from xpfit._backends import LIBRARIES, Backend, Native
 from xpfit._solvers.gradient_descent import gradient_descent
 from xpfit._solvers.normal_equation import normal_equation
 
-Call = Callable[[], tuple[Native, Native]]
+type Call = Callable[[], tuple[Native, Native]]
 
 
 class Setup(NamedTuple):

@@ -1,12 +1,12 @@
 """The data that every contender gets, and the right answers, which owe nothing to xpfit."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from xpfit._backends import Native
+from xpfit._backends import NUMPY, Native
 
 
 class Case(NamedTuple):
@@ -29,16 +29,22 @@ def generate(case: Case) -> tuple[Native, Native]:
         mixing = (
             np.geomspace(1, 1 / condition, n)[:, None] * np.linalg.qr(rng.normal(size=(n, n)))[0]
         )
-    for rows in _blocks(X):
-        block = rng.standard_normal(X[rows].shape, np.float32)
+
+    def fill(rows: slice) -> None:
+        rng = np.random.default_rng([1, rows.start])
+        block: Native = rng.standard_normal(X[rows].shape, np.float32)
         X[rows] = (block if mixing is None else block @ mixing) + means
         y[rows] = X[rows] @ coef + 3 + 0.5 * rng.standard_normal(len(block))
+
+    _by_blocks(fill, X)
     return X, y
 
 
-def _blocks(X: Native) -> Iterator[slice]:
-    size = max(1_000_000 // X.shape[1], 2000)
-    return (slice(start, start + size) for start in range(0, len(X), size))
+def _by_blocks(function: Callable[[slice], Native], X: Native) -> list[Native]:
+    """On every core, since data that is large enough for a GPU would take minutes on one."""
+    size = max(1_000_000 // X.shape[1], 2000, X.shape[1] * 8)
+    blocks = [slice(start, start + size) for start in range(0, len(X), size)]
+    return NUMPY.each(function, blocks, X.shape[1])
 
 
 class Reference(NamedTuple):
@@ -61,7 +67,7 @@ def reference(X: Native, y: Native, epochs: int) -> Reference:
         )
         rate = m / np.linalg.norm(A, 2) ** 2
     else:
-        gram = sum((block := X[rows] - mean).T @ block for rows in _blocks(X))
+        gram = sum(_by_blocks(lambda rows: (block := X[rows] - mean).T @ block, X))
         coef, first = _refined(X, y, mean, np.linalg.inv(gram)), np.r_[1, mean]
         curve = np.outer(first, first) + np.pad(gram, (1, 0)) / m
         slope = curve @ np.r_[y_mean - mean @ coef, coef]
@@ -84,9 +90,13 @@ class _Wide(NamedTuple):
 def _refined(X: Native, y: Native, mean: Native, inverse: Native) -> Native:
     """Iterative refinement with the residual in long double."""
     coef, y_mean, last = np.zeros(len(mean)), y.mean(dtype=np.longdouble), math.inf
+
+    def downhill(rows: slice) -> Native:
+        A = X[rows].astype(np.longdouble) - mean
+        return np.einsum("i,ij->j", y[rows] - y_mean - np.einsum("ij,j->i", A, coef), A)
+
     for _ in range(10):
-        blocks = ((X[rows].astype(np.longdouble) - mean, y[rows] - y_mean) for rows in _blocks(X))
-        step = inverse @ np.array(sum(np.dot(b - np.dot(A, coef), A) for A, b in blocks), float)
+        step = inverse @ np.array(sum(_by_blocks(downhill, X)), float)
         coef, size = coef + step, float(np.linalg.norm(step))
         if size < 1e-13 * np.linalg.norm(coef) or size > last / 2:
             break

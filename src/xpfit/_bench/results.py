@@ -10,7 +10,7 @@ from typing import Any
 from xpfit._analysis.report import aligned
 from xpfit._files import replacing
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

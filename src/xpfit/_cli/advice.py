@@ -25,8 +25,8 @@ _SURELY_THOUSANDS = re.compile(r",\d{3}[,.]|[$£¥₹₩].*,")
 
 def on_first_bad_cell(table: Table, block: Block, columns: Sequence[Column], bad: Native) -> str:
     """``bad`` marks the cells of these columns that could not be read."""
-    found = np.argwhere(bad)[:_EVIDENCE]
-    place, column = found[0, 0], columns[found[0, 1]]
+    found = np.argwhere(bad)[:_EVIDENCE].tolist()
+    place, column = found[0][0], columns[found[0][1]]
     cell, row = block.record(place)[column.place], block.rows[place]
     if 2 * len(set(block.record(place)) & set(table.names)) > len(table.names):
         return f"row {row} is a header unlike the first. Joined files need the same columns"

@@ -58,7 +58,7 @@ class Audit:
     def __init__(self, columns: Sequence[Column], census: Census) -> None:
         self._numeric = np.array([column.levels is None for column in columns])
         self._first_column = [j for j, x in enumerate(columns) if x.place == 0 and x.levels is None]
-        self._census, self._ledger = census, Ledger(self._numeric.sum())
+        self._census, self._ledger = census, Ledger(int(self._numeric.sum()))
         self._last_rows = list[int]()
         self._misplaced = set[int]()  # rows with a label in place of a number
         self._proven = set[tuple[str, int]]()  # families with a row that sums up those above it

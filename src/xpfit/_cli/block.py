@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from xpfit._backends import Native
 
-Record = list[str]
+type Record = list[str]
 _PADDING = " \t\n\xa0\u202f\u3000"
 
 

@@ -28,7 +28,7 @@ _BATCH_CELLS, _BATCH_ROWS = 1_000_000, 1024  # a batch has the more of the two
 _FILLED = 100  # the cells that are no gaps, by which a column is judged
 _THREADS = min(os.cpu_count() or 1, 8)
 
-_Task = Future[tuple[Block, int]]
+type _Task = Future[tuple[Block, int]]
 
 
 class Pass:
@@ -101,7 +101,7 @@ class Pass:
             kept += len(block.rows)
             yield block
         self.left_out += dropped
-        worst = [j for j in np.argsort(-gaps, kind="stable")[:5] if gaps[j]]
+        worst = [j for j in np.argsort(-gaps, kind="stable")[:5].tolist() if gaps[j]]
         where = ", ".join(f"{gaps[j]:,} in {self.columns[j].name!r}" for j in worst)
         report = f"{dropped:,} rows with missing cells are left out ({where})."
         if not kept:

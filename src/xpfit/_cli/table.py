@@ -22,7 +22,7 @@ _HEAD_CELLS, _HEAD_ROWS = 50_000, 200
 _PIECE = 1 << 22  # characters
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
-Piece = Callable[[], Block]  # so that other threads can do the work
+type Piece = Callable[[], Block]  # so that other threads can do the work
 
 
 @dataclass

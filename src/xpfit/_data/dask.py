@@ -12,7 +12,7 @@ import numpy as np
 
 from xpfit._backends import NUMPY, Native
 from xpfit._backends.types import Kernel
-from xpfit._data.rows import Arguments, Merge, Result, Rows, Units
+from xpfit._data.rows import Merge, Rows, Units
 from xpfit._data.source import Source
 
 _FAN_IN = 8
@@ -29,7 +29,7 @@ class DaskSource(Source):
     def gathered(self) -> Rows:
         return _checked(None, *dask.compute(*self.rows.arrays))
 
-    def reduce(
+    def reduce[Result, *Arguments](
         self, kernel: Callable[[Rows, *Arguments], Result], merge: Merge[Result], *args: *Arguments
     ) -> Result:
         arrays, units = self.rows.arrays, self.rows.units

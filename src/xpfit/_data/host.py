@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from xpfit._backends import NUMPY, Native
-from xpfit._data.rows import Arguments, Merge, Result, Rows
+from xpfit._data.rows import Merge, Rows
 from xpfit._data.source import Source
 
 _PART_BYTES = 1 << 26
@@ -32,7 +32,7 @@ class HostSource(Source):
     def gathered(self) -> Rows:
         return self._sent(0, self.shape[-2])
 
-    def reduce(
+    def reduce[Result, *Arguments](
         self, kernel: Callable[[Rows, *Arguments], Result], merge: Merge[Result], *args: *Arguments
     ) -> Result:
         *stack, m, n = self.shape

@@ -2,7 +2,7 @@
 
 import math
 import numbers
-from typing import Any, TypeVar
+from typing import Any
 
 import array_api_compat as compat
 import numpy as np
@@ -14,8 +14,7 @@ from xpfit._data.host import HostSource
 from xpfit._data.rows import Labels, Rows
 from xpfit._data.source import Data, Source
 
-Names = tuple[str, ...] | None
-AnyData = TypeVar("AnyData", bound=Data)
+type Names = tuple[str, ...] | None
 _NOT_WORTH_ASKING = 1 << 26  # bytes: a job this small is over before the system has answered
 
 
@@ -131,14 +130,14 @@ def whole(source: Source, purpose: str) -> Rows:
     return rows._replace(X=frame.assembled(rows.X))
 
 
-def concrete(data: AnyData, purpose: str) -> AnyData:
+def concrete[AnyData: Data](data: AnyData, purpose: str) -> AnyData:
     """Detached, for work that has to read values as it goes."""
     if not all(map(data.backend.readable, data.inputs)):
         raise TypeError(f"{purpose} cannot be traced by jit, vmap or grad")
     return data.detached()
 
 
-def single(data: AnyData, purpose: str) -> AnyData:
+def single[AnyData: Data](data: AnyData, purpose: str) -> AnyData:
     if len(data.shape) > 2:
         raise ValueError(f"{purpose} takes one problem, not a stack")
     return data

@@ -3,13 +3,11 @@
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias, TypeVar, TypeVarTuple
+from typing import Any, NamedTuple
 
 from xpfit._backends import Array, Backend, Native, tuning
 
-Result = TypeVar("Result")
-Arguments = TypeVarTuple("Arguments")
-Merge: TypeAlias = Callable[[Backend, Result, Result], Result]  # the results of two runs of rows
+type Merge[Result] = Callable[[Backend, Result, Result], Result]  # the results of two runs of rows
 
 
 class Units(NamedTuple):
@@ -61,7 +59,7 @@ class Rows(NamedTuple):
         """With each weight times its row of ``factors``, which are in the widest float."""
         return self._replace(weights=factors if self.weights is None else factors * self.weights)
 
-    def fold(
+    def fold[Result, *Arguments](
         self,
         kernel: Callable[["Rows", *Arguments], Result],
         merge: Merge[Result],
@@ -80,7 +78,9 @@ class Rows(NamedTuple):
         be, size = self.backend, size or self.block_rows(dense=dense)
         return be.fold(of_block, functools.partial(merge, be), self.arrays, size)
 
-    def map(self, kernel: Callable[["Rows", *Arguments], Array], *args: *Arguments) -> Array:
+    def map[*Arguments](
+        self, kernel: Callable[["Rows", *Arguments], Array], *args: *Arguments
+    ) -> Array:
         """Join ``kernel(block, *args)``, which has a row for each row of the block."""
 
         def of_block(*arrays: Array) -> Array:
@@ -131,7 +131,7 @@ class Labels(NamedTuple):
                 raise ValueError(f"the {what} {theirs} are not {whose}, {ours}")
 
 
-def add(be: Backend, a: Result, b: Result) -> Result:
+def add[Result](be: Backend, a: Result, b: Result) -> Result:
     """The merge for sums: it adds each array of the second to that of the first, in place."""
     return _added(a, b)
 

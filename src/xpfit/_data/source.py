@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from xpfit._backends import Array, Backend, Native, compiled
-from xpfit._data.rows import Arguments, Labels, Merge, Result, Rows, Units, add
+from xpfit._data.rows import Labels, Merge, Rows, Units, add
 
 _SMALL = 4096  # cells
 _AS_THEY_ARE = nullcontext()
@@ -126,14 +126,14 @@ class Source(Data):
         m = self.shape[-2]
         return int(self.reduce(_length, add) if math.isnan(m) else m)
 
-    def reduce(
+    def reduce[Result, *Arguments](
         self, kernel: Callable[[Rows, *Arguments], Result], merge: Merge[Result], *args: *Arguments
     ) -> Result:
         """One pass: merge ``kernel(part, *args)`` over the parts, in order."""
         be, rows = self.backend, self.rows
         return be.across(_on_part, _Bound(merge, be), rows.arrays, (be, rows.units, kernel, args))
 
-    def fold(
+    def fold[Result, *Arguments](
         self,
         kernel: Callable[[Rows, *Arguments], Result],
         merge: Merge[Result],

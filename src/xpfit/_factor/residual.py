@@ -32,8 +32,33 @@ def add(be: Backend, a: Sums, b: Sums) -> Sums:
     return Sums(*map(twofold.add, a, b))
 
 
-def of_block(block: Rows, point: Point, slices: int, bits: int) -> Sums:
-    return _by_slices(block, point, slices, bits) if slices else _plainly(block, point)
+def of_block(block: Rows, point: Point, slices: int, bits: int, run: int) -> Sums:
+    """Slices of so many ``bits`` add up exactly over fewer than two runs of rows."""
+    if not slices:
+        return _plainly(block, point)
+    if block.X.shape[-2] < 2 * run:
+        return _by_slices(block, point, slices, bits)
+    return _by_stacked_runs(block, point, slices, bits, run)
+
+
+def _by_stacked_runs(block: Rows, point: Point, slices: int, bits: int, run: int) -> Sums:
+    """For a GPU's long blocks: a run at a time would leave it waiting for each call."""
+    be, xp, (*stack, m, _) = block.backend, block.backend.xp, block.X.shape
+    cut, for_ridges = m - m % run, [1] * (point.coef.ndim - block.X.ndim)
+
+    def stacked(x: Array) -> Array:
+        runs = xp.reshape(x[..., :cut, :], (*for_ridges, *stack, -1, run, x.shape[-1]))
+        return xp.moveaxis(runs, -3, 0)
+
+    def over_the_runs(sums: Pair) -> Pair:
+        high, low = (xp.moveaxis(x, 0, -2) for x in sums)
+        high, low = twofold.column_sums(be, (high, low))
+        return high[..., 0, :], low[..., 0, :]
+
+    total = Sums(*map(over_the_runs, _by_slices(block.each(stacked), point, slices, bits)))
+    if cut == m:
+        return total
+    return add(be, total, _by_slices(block.each(lambda x: x[..., cut:, :]), point, slices, bits))
 
 
 def _plainly(block: Rows, point: Point) -> Sums:

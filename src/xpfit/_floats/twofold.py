@@ -12,8 +12,8 @@ from typing import Any
 from xpfit._backends import Array, Backend, Number
 from xpfit._floats.precision import eps, tiny
 
-Pair = tuple[Array, Array]
-Operand = tuple[Array, Number]  # a pair whose second part may be plain 0
+type Pair = tuple[Array, Array]
+type Operand = tuple[Array, Number]  # a pair whose second part may be plain 0
 
 
 def power_of_two(be: Backend, x: Array, least: float = 0.0) -> Array:

@@ -19,7 +19,7 @@ from xpfit._factor import rank
 from xpfit._factor.units import safe_moments, unscaled_columns
 from xpfit._model import scores
 
-Term = list[tuple[int, int]]  # pairs of a column and its power
+type Term = list[tuple[int, int]]  # pairs of a column and its power
 _MOST_TERMS = 100_000
 
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.prepare import whole
-from xpfit._data.rows import Result, Rows, add
+from xpfit._data.rows import Rows, add
 from xpfit._data.source import Source
 from xpfit._errors import Status
 from xpfit._floats.norms import spectral_norm
@@ -148,7 +148,7 @@ class _Z:
 
         return self.be.map(of_block, (self._columns,), self._size)
 
-    def _summed(self, kernel: Callable[..., Result], *beside: Array) -> Result:
+    def _summed[Result](self, kernel: Callable[..., Result], *beside: Array) -> Result:
         def of_block(block: Array, *more: Array) -> Result:
             return kernel(self.centred(block)[0], *more)
 

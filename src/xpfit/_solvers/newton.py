@@ -31,7 +31,8 @@ class Precision(NamedTuple):
 
     slices: int
     bits: int  # in each of them
-    block_rows: int  # that keep their sums exact, or 0 for any number
+    run: int  # the rows over which their sums stay exact
+    block_rows: int  # or 0 for the usual number
     extra_bits: int  # beyond those of the widest float
     finest: bool
 

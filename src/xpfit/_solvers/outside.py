@@ -65,7 +65,7 @@ class _Beyond(NamedTuple):
         return eps(be) / 8 * self.stretch * system.y_norm
 
 
-Outside = _Nowhere | _Beyond
+type Outside = _Nowhere | _Beyond
 
 
 def outside_of(be: Backend, system: System, ridge: Number, stored: Any) -> Outside:

@@ -66,8 +66,8 @@ def _iterate(
 
     def step(precision: Precision, _: Any, last: _Progress) -> _Progress:
         point = newton.point_of(be, system, last.estimate.coef)
-        slices, bits, size = precision.slices, precision.bits, precision.block_rows
-        sums = source.fold(residual.of_block, residual.add, point, slices, bits, size=size)
+        digits, size = (precision.slices, precision.bits, precision.run), precision.block_rows
+        sums = source.fold(residual.of_block, residual.add, point, *digits, size=size)
         return _stepped(be, equation, goal, precision, last, point, sums)
 
     estimate, verdict = be.branch(system.error > 0.01, from_closer, (estimate, verdict))
@@ -90,14 +90,16 @@ def _precisions(source: Source, estimate: Estimate) -> list[Precision]:
         counts = counts if be.readable(estimate.error) else counts[1::2]  # less to compile
     k = math.prod(estimate.size.shape) // math.prod(stack)  # a path has targets for each ridge
     rows = be.block_rows((*stack, m, 2 * max(n, 4 * k)))
-    rows = min(rows, 1 << (16 if is_double(be) else 12))  # each doubling costs a slice half a bit
-    bits = twofold.slice_bits(be, max(min(2 * rows, m), n))
+    run = min(rows, 1 << (16 if is_double(be) else 12))  # each doubling costs a slice half a bit
+    rows = rows - rows % run if be.on_gpu else run
+    bits = twofold.slice_bits(be, max(min(2 * run, m), n))
     # Slices are cut to the largest weighted residual, which in a heavy row dwarfs the others.
     lost = 0 if source.rows.weights is None else bits // 3
     return [
         Precision(
             slices=slices,
             bits=bits,
+            run=run,
             block_rows=rows if slices or k > 8 else 0,
             extra_bits=max(slices * bits - lost, 0),
             finest=slices == counts[-1],
