@@ -19,8 +19,8 @@ from xpfit.sklearn import LinearRegression
     [LinearRegression(), LinearRegression(solver="gradient_descent", ridge=0.1)]
 )
 def test_scikit_learns_checks(estimator, check):
-    if getattr(check, "keywords", {}).get("device") == "cuda" and not torch.cuda.is_available():
-        pytest.skip("no CUDA device")  # scikit-learn 1.7 asks only whether PyTorch was built for it
+    if "'cuda'" in repr(getattr(check, "keywords", None)) and not torch.cuda.is_available():
+        pytest.skip("no CUDA device")  # scikit-learn asks only whether PyTorch was built for it
     check(estimator)
 
 

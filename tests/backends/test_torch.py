@@ -7,7 +7,7 @@ from oracles import problem
 import xpfit
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script")
 def test_torch_transforms_that_are_not_supported_raise():
     X, y = map(TORCH, problem())
     with pytest.raises(NotImplementedError, match="forward mode"):

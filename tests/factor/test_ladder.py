@@ -15,7 +15,7 @@ CASES = {  # the condition, the dtype, what X is multiplied by, and the rungs
     "hard for float32": (1e3, np.float32, 1, [WIDEST]),
     "too large to square": (10, np.float64, 1e200, [WIDEST]),
     "ill conditioned": (1e6, np.float64, 1, [QR2]),
-    "beyond any Gram matrix": (1e11, np.float64, 1, [REFLECTIONS]),
+    "beyond any Gram matrix": (1e13, np.float64, 1, [REFLECTIONS]),
 }
 
 

@@ -43,8 +43,8 @@ def run(be: Backend, problem: Problem, plan: Plan, state: State, limit: float, l
             running &= A.squared_distance(be, new.residual) > reach
         elif tol is not None:  # the optimum lies within the gradient over the least curvature
             new = with_curvature(be, new, curve)
-            far = new.slope > (tol * size_at(be, problem, new) * new.flattest) ** 2
-            running &= far & _has_slope(be, problem, new)
+            near = new.slope <= (tol * size_at(be, problem, new) * new.flattest) ** 2
+            running &= ~near & _has_slope(be, problem, new)
         active = xp.any(old.running, axis=-1, keepdims=True)
         history = be.put(so_far.history, index, xp.where(active, old.loss, xp.nan)[..., 0, :])
         epochs = old.epochs + be.cast(active, xp.int32)

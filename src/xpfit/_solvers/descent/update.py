@@ -31,7 +31,7 @@ def at_start(be: Backend, problem: Problem) -> State:
     xp, loss = be.xp, problem.loss(be, problem.residual)
     *stack, _, k = loss.shape
     zero = be.full((*stack, problem.coordinates.gain.shape[-2] + 1, k), 0.0, loss.dtype)
-    one = 1 + 0 * loss
+    one = xp.ones_like(loss)
     return State(
         change=zero,
         residual=problem.residual,
@@ -39,7 +39,7 @@ def at_start(be: Backend, problem: Problem) -> State:
         direction=zero,
         slope=one,
         flattest=one * problem.A.flattest if isinstance(problem.A, OnRows) else one,
-        steepest=0 * one,
+        steepest=xp.zeros_like(loss),
         running=xp.isfinite(loss) & (problem.status == Status.OK.value),
         unstable=be.full(loss.shape, False, xp.bool),
         epochs=xp.zeros_like(problem.status),
