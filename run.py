@@ -31,6 +31,7 @@ def environment(name, extra, groups=()):
             "pip",
             "install",
             "--quiet",
+            *(["--no-compile"] if groups else []),  # most of PyTorch and JAX is never imported
             "--editable",
             f"{ROOT}[{extra}]",
             *tools,

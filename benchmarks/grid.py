@@ -31,6 +31,21 @@ PARTS = {
 }
 
 
+GPU_SHAPES = [(1_000, 10), (20_000_000, 10), (2_000_000, 100), (200_000, 1_000)]
+
+
+def on_gpu():
+    """The part "gpu", which runs only if it is named."""
+    cases = [Case(m, n, dtype, 30) for dtype in ("float64", "float32") for m, n in GPU_SHAPES]
+    solvers = ["normal_equation", "lstsq", "gram"]
+    return run(cases, ["torch", "jax", "cupy"], ["cuda"], solvers, 1, 0.3, True)
+
+
+def on_cpu(part):
+    cases, solvers, epochs = PARTS[part]
+    return run(cases, BACKENDS, ["cpu"], solvers, epochs, 0.7, True)
+
+
 def main(parts):
     for part in parts or [*PARTS, "sweep"]:
         if part == "sweep":
@@ -40,8 +55,7 @@ def main(parts):
                 HERE.parent / "docs/images/sweep.png"
             )
             continue
-        cases, solvers, epochs = PARTS[part]
-        results = run(cases, BACKENDS, ["cpu"], solvers, epochs, 0.7, True)
+        results = on_gpu() if part == "gpu" else on_cpu(part)
         results.save(HERE / f"results/{part}.json")
         print(results)
 

@@ -61,6 +61,7 @@ def test_it_agrees_with_statsmodels(lib, cov, weighted, intercept):
 
 @pytest.mark.parametrize("cov", ["classic", "HC1"])
 @pytest.mark.parametrize("constant", ["ones", "indicators"])
+@pytest.mark.many_shapes
 def test_a_constant_among_the_callers_columns(lib, constant, cov):
     X, y = problem(noise=10)
     X = np.column_stack([np.ones(60) if constant == "ones" else np.eye(3)[np.arange(60) % 3], X])
@@ -111,6 +112,7 @@ def test_variance_inflation(lib):
 
 
 @pytest.mark.parametrize("name", NIST)
+@pytest.mark.many_shapes
 def test_nist_standard_errors(lib, reference, name):
     X, y, certified = nist(reference, name)
     found, rtol = (

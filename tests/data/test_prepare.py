@@ -53,6 +53,7 @@ def test_values_that_are_not_finite(lib, call, value, word):
         ((3, 60, 4), (2, 7, 0), "row 7, column 0 of problem 2"),
     ],
 )
+@pytest.mark.many_shapes
 def test_the_place_of_a_nan(lib, solve, shape, index, place):
     X = spoilt(np.random.default_rng(0).random(shape), index, np.nan)
     with pytest.raises(ValueError, match=place):

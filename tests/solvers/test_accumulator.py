@@ -22,6 +22,7 @@ def streamed(lib, X, y, w, size):
     ("dtype", "condition"),
     [(np.float64, 1), (np.float64, 1e3), (np.float64, 1e9), (np.float32, 1e2)],
 )
+@pytest.mark.many_shapes
 def test_a_stream_is_as_good_as_a_qr(lib, size, dtype, condition):
     X, y = problem(600 if size == 1 else 3000, 4, condition, offset=100)
     X, y = X[np.argsort(X[:, 0])].astype(dtype), y[np.argsort(X[:, 0])].astype(dtype)
@@ -43,6 +44,7 @@ def test_a_stream_with_every_option(lib, scale):
 
 
 @pytest.mark.parametrize("size", [50, 1200])
+@pytest.mark.many_shapes
 def test_a_stream_finds_the_dummy_trap(lib_no_float64, size):
     group = np.random.default_rng(0).integers(0, 5, 120 * size)
     with pytest.warns(xpfit.RankWarning):

@@ -11,6 +11,7 @@ import xpfit
 
 
 @pytest.mark.parametrize("name", NIST)
+@pytest.mark.many_shapes
 def test_nist(lib_or_jit, reference, name):
     X, y, certified = nist(reference, name)
     fit = lib_or_jit.solve(X, y, intercept=certified["intercept"])
@@ -92,6 +93,7 @@ def test_without_float64(lib_no_float64, kind):
 
 
 @pytest.mark.parametrize(("kind", "condition"), [("few values", 1), ("heavy tails", 1e3)])
+@pytest.mark.many_shapes
 def test_a_million_rows_without_float64(lib_no_float64, kind, condition):
     X, y, w, truth = hard(kind, 1_000_000, condition, np.float32)
     assert_as_good_as_qr(lib_no_float64.solve(X, y, w).coef, X, y, w, truth)
@@ -129,6 +131,7 @@ def on_a_grid(seed, condition):
 
 
 @given(SEEDS, CONDITIONS, st.integers(0, 3), st.integers(-400, 400), st.integers(-(10**8), 10**8))
+@pytest.mark.many_shapes
 def test_rescaling_and_shifting_a_column(lib, seed, condition, column, power, shift):
     X, y = on_a_grid(seed, condition)
     before, scale = lib.solve(X, y), np.ones(4)
@@ -140,12 +143,14 @@ def test_rescaling_and_shifting_a_column(lib, seed, condition, column, power, sh
 
 
 @given(SEEDS, CONDITIONS, st.permutations(range(60)))
+@pytest.mark.many_shapes
 def test_permuting_rows(lib, seed, condition, order):
     X, y = on_a_grid(seed, condition)
     assert_close(lib.solve(X[order], y[order]).coef, lib.solve(X, y).coef, 1e-11)
 
 
 @given(SEEDS, CONDITIONS, st.permutations([0, 1, 2, 5] * 15), st.sampled_from([0.0, 0.5]))
+@pytest.mark.many_shapes
 def test_whole_weights_are_repeated_rows(lib, seed, condition, counts, ridge):
     X, y = on_a_grid(seed, condition)
     weighted = lib.solve(X, y, counts, ridge=ridge)

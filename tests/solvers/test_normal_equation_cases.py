@@ -23,6 +23,7 @@ def deficient(lib, X, y, weights=None, match=None, **options):
     return fit
 
 
+@pytest.mark.many_shapes
 def test_mixed_units(lib_or_jit):
     a, b = 1e7 * (np.arange(40) % 7), np.arange(40) % 2
     fit = lib_or_jit.solve(np.column_stack([a, b]), 3 + 1e-7 * a + 5 * b)
@@ -30,12 +31,14 @@ def test_mixed_units(lib_or_jit):
     assert_close(fit.intercept, 3)
 
 
+@pytest.mark.many_shapes
 def test_large_offset(lib_or_jit):
     fit = lib_or_jit.solve(1.7e12 + 3.6e6 * np.arange(24), 10.0 + np.arange(24))
     assert_close(fit.coef, [1 / 3.6e6])
     assert_close(fit.intercept, 10 - 1.7e12 / 3.6e6)
 
 
+@pytest.mark.many_shapes
 def test_float32_sums(any_lib):
     a, b = 5000 + np.arange(200_000) % 101, 3000 + np.arange(200_000) % 37
     fit = any_lib.solve(np.column_stack([a, b]), 7 + 2 * a - b, dtype=np.float32)
@@ -44,6 +47,7 @@ def test_float32_sums(any_lib):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.many_shapes
 def test_shifted_copy(any_lib, dtype):
     c = np.arange(50) / 10
     X, y = np.column_stack([c, c + 273.15]), 1 + 4 * c + 0.5 * np.sin(np.arange(50))
@@ -63,6 +67,7 @@ def test_dummy_trap(any_lib):
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.many_shapes
 def test_dummy_trap_in_many_rows(any_lib, dtype):
     group = np.sort(np.random.default_rng(0).integers(0, 3, 400_000))
     fit = deficient(any_lib, np.eye(3)[group], 2.0 * group, dtype=dtype)
@@ -125,6 +130,7 @@ def test_useless_columns(lib_or_jit, column, message):
         assert_close(descended.coef, coef, atol=1e-9)
 
 
+@pytest.mark.many_shapes
 def test_a_single_row(lib_or_jit):
     fit = deficient(lib_or_jit, [[3.0, 4]], [5.0])
     assert fit.rank == 0

@@ -65,7 +65,10 @@ def of_whitened_gram(
 
 
 def _cholesky(be: Backend, gram: Gram, dead: Array) -> tuple[Factor, Array]:
-    """The factor and its inverse, without the dead columns, which have ones on the diagonal."""
+    """RᵀR = XᵀX, qy = R⁻ᵀ Xᵀy and rest² = ‖y‖² - ‖qy‖², and the inverse of R.
+
+    The dead columns, which have ones on the diagonal, are left out of both.
+    """
     xp, n, alive = be.xp, gram.xx.shape[-1], be.cast(~dead)
     R = be.cholesky(gram.xx)
     inverse = be.invert_upper(R) * alive
@@ -86,6 +89,7 @@ def _with_ridge(be: Backend, gram: Gram, first: System, penalty: Number) -> Gram
 
 
 def _unwhitened(be: Backend, centre: Centre, first: Factor) -> Centre:
+    """From the means of W = X R⁻¹ and r = y - W qy: x̄ = w̄ R, and ȳ = r̄ + w̄ qy."""
     xp, n = be.xp, first.R.shape[-1]
     of_x, of_y = centre.offset[..., :n], centre.offset[..., n:]
     offset = xp.concat([of_x @ first.R, of_y + of_x @ first.qy], axis=-1)
@@ -96,7 +100,8 @@ def _unwhitened(be: Backend, centre: Centre, first: Factor) -> Centre:
 def _grading(be: Backend, system: System) -> Array:
     """What whitening by a product, not a solve, multiplies the error by.
 
-    It is near 1 where the rows of R fall off with its pivots.
+    That is the root mean square of ‖row i of R‖ ‖column i of R⁻¹‖, for standardised columns. It is
+    near 1 where the rows of R fall off with its pivots.
     """
     rows = be.squares((system.factor.R / (system.norms + tiny(be))).mT)
     columns = be.squares(system.inverse * system.norms.mT)

@@ -114,7 +114,10 @@ def _spanning_wide(
 def _whitened(
     be: Backend, basis: Array, kept: Array, F: Array, root_ridge: Array
 ) -> tuple[Array, Array]:
-    """The basis in which the rows are orthonormal, and whether noise could fit y within it."""
+    """The basis in which the rows are orthonormal, and whether noise could fit y within it.
+
+    That is B T⁻¹, where QT = [F; √ridge] B. Noise adds its squares, ‖B T⁻¹‖², to columns of norm 1.
+    """
     xp = be.xp
 
     def once_more(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
@@ -149,9 +152,12 @@ def _directions(be: Backend, F: Array, held: Array) -> tuple[Array, Array, Array
 def _least_norm(
     be: Backend, spanning: _Spanning, chosen: Array, kept: Array, size: Array
 ) -> tuple[Array, Array]:
-    """A basis, and whether each column is dependent."""
+    """A basis, and whether each column is dependent.
+
+    Let F = F[:, chosen] T, and s be the sizes. The least-norm θ with T diag(s) θ = u is
+    diag(s) Tᵀ z for some z. In units of noise that is diag(s²) Tᵀ z, whose columns are the basis.
+    """
     xp = be.xp
-    # With sizes s, the least-norm θ that has T diag(s) θ = u is diag(s) Tᵀ z for some z.
     ratio = xp.exp(xp.clip(2 * (size - chosen @ size.mT), max=-math.log(tiny(be)) / 2))
     T, clean = combinations(be, spanning.rows, spanning.tail, chosen, kept, ratio)
     # Zeros are right where columns depend on a few others. Elsewhere they would spoil the relation,

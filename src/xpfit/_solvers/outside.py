@@ -1,7 +1,11 @@
 """The error that rounding leaves outside the span of wide rows, and the step that removes it.
 
 It is about eps in the caller's units, which is much in a large column. Only a ridge curves J out
-there, so Newton's step is that part of the gradient over the ridge.
+there, so Newton's step is that part of the gradient g over the ridge:
+
+    δ = (g - Rᵀ R⁻ᵀ g) / ridge.
+
+A column's stretch is ‖x‖ / √ridge, by which an error in its coefficient grows when standardised.
 """
 
 from typing import Any, NamedTuple
