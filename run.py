@@ -48,9 +48,9 @@ def main(task=None, *arguments):
     if task == "xpfit":
         return subprocess.call([environment("cli", "cli"), "-m", "xpfit", *arguments])
     if task == "test":
-        return subprocess.call(
-            [environment("dev", "all", ["dev"]), "-m", "nox", *arguments], cwd=ROOT
-        )
+        python = environment("dev", "all", ["dev"])
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile anew
+        return subprocess.call([python, "-m", "nox", *arguments], cwd=ROOT)
     return __doc__
 
 

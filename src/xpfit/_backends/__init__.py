@@ -39,7 +39,7 @@ def is_sparse(x: object) -> bool:
     return sparse is not None and sparse.issparse(x)
 
 
-def backend_of(x: Array) -> Backend:
+def backend_of(x: Native) -> Backend:
     """The backend that computes on ``x``. A library is imported only if ``x`` came from it."""
     if isinstance(x, np.ndarray | np.generic):
         return NUMPY
