@@ -4,32 +4,60 @@ from typing import Any
 
 import numpy as np
 
-from xpfit._backends import Array, Native, tuning
+from xpfit._backends import Array, Backend, Native, tuning
 from xpfit._data.rows import Rows
-from xpfit._factor.centre import Shift, shifted
+from xpfit._factor.centre import Shift, sampled, shifted
 from xpfit._floats import twofold
-from xpfit._floats.precision import is_double
+from xpfit._floats.precision import is_double, tiny
+
+SHORT = 64  # so many rows leave no time for errors to pile up
+_WORST, _OF_SLOW = 16.0, 4.0
+_CHANCE = 0.3  # the share of its squares by which a sample of normal values may fall short
 
 
-def of_repeats(sample: Rows, shift: Shift, dtype: Any) -> Array:
-    """By what factor the errors grow if a column has few distinct values that are not whole.
+def of_values(rows: Rows, shift: Shift, dtype: Any, squares: Array) -> Array:
+    """For each column of [X y], with these ``squares``, the factor by which its errors grow.
 
-    Adding the same inexact product again and again errs the same way each time.
+    Adding the same inexact product again and again errs the same way each time, while different
+    values err independently. So the factor goes with √Σ p², where p is each value's share of the
+    squares. In a column that changes slowly, terms of one sign pile up. And the rows that a sample
+    misses may hold anything, so their share of the squares counts too.
     """
-    be, xp = sample.backend, sample.backend.xp
-    columns = be.cast(xp.concat(shifted(sample, shift, dtype), axis=-1))
-    values = xp.sort(columns, axis=-2, stable=False)
-    values = values * twofold.fitting(be, be.peaks(values), 8)
-    lag = max(values.shape[-2] // 16, 1)
-    earlier, later = values[..., :-lag, :], values[..., lag:, :]
-    inexact_repeats = (later == earlier) & (xp.round(later) != later)
-    shares = xp.mean(be.cast(inexact_repeats), axis=-2, keepdims=True)
-    worst = xp.max(shares, axis=-1, keepdims=True)
-    return xp.where(worst > 0.05, 16.0, xp.ones_like(worst))
+    be, xp = rows.backend, rows.backend.xp
+    values, following = (_columns(sampled(rows, first), shift, dtype) for first in (0, 1))
+    sampled_squares, peaks = be.squares(values), be.peaks(values)
+
+    ordered = xp.sort(values * twofold.fitting(be, peaks, 8), axis=-2, stable=False)
+    of_repeats = _WORST * xp.sqrt(_collisions(be, ordered))
+    changes = be.squares(following - values[..., : following.shape[-2], :])
+    of_pace = xp.where(changes < sampled_squares / 2, _OF_SLOW, xp.ones_like(changes))
+    seen = (sampled_squares - peaks**2) * (rows.X.shape[-2] / values.shape[-2])  # not by one row
+    missed = xp.where(seen < squares, 1 - seen / (squares + tiny(be)), 0.0)
+    of_the_unseen = 2 * _WORST * (missed - _CHANCE)
+    return xp.clip(xp.maximum(xp.maximum(of_repeats, of_pace), of_the_unseen), max=_WORST)
 
 
-def repeats_matter(rows: Rows, dtype: Any) -> bool:
-    return not is_double(rows.backend, dtype) and rows.X.shape[-2] > 64
+def to_count(be: Backend, factors: Array, dtype: Any) -> Array:
+    """float32 goes by a bound and not by the likely error, and that has room for small factors."""
+    return factors if is_double(be, dtype) else be.xp.clip(factors**2 / _WORST, min=1.0)
+
+
+def _columns(sample: Rows, shift: Shift, dtype: Any) -> Array:
+    X, y, _ = shifted(sample, shift, dtype)
+    return sample.backend.cast(sample.backend.xp.concat([X, y], axis=-1))
+
+
+def _collisions(be: Backend, values: Array) -> Array:
+    """Σ p² over the sorted values that are not whole, from the pairs of them that are equal."""
+    xp, count = be.xp, values.shape[-2]
+    shares = values * values / (be.squares(values) + tiny(be))
+    of_a_pair = xp.where(xp.round(values) == values, 0.0, shares * shares)
+    total = xp.zeros_like(values[..., :1, :])
+    for lag in (lag for lag in (1, 3, 9, 27, 81) if lag < count):
+        equal = values[..., lag:, :] == values[..., :-lag, :]
+        found = xp.sum(xp.where(equal, of_a_pair[..., lag:, :], 0.0), axis=-2, keepdims=True)
+        total = total + 3 * lag * found  # it stands for the lags up to the next, in both orders
+    return total
 
 
 def of_long_runs(X: Native, block_rows: int) -> float:

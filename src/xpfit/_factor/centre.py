@@ -90,12 +90,12 @@ def weighted_ones(block: Rows, dtype: Any) -> Array:
     return be.cast(be.xp.sqrt(block.weights), dtype)
 
 
-def sampled(rows: Rows) -> Rows:
+def sampled(rows: Rows, first: int = 0) -> Rows:
     """Up to some two hundred rows, evenly spread. An odd step misses the commonest period."""
     be, (*_, m, n) = rows.backend, rows.X.shape
     wanted = min(127, max(15, m // 16))
     every = m // wanted // 2 * 2 + 1
-    sample = rows.each(lambda x: x[..., ::every, :])
+    sample = rows.each(lambda x: x[..., first::every, :])
     if rows.sparse:  # as zeros, since a shift would fill it in
         sample = sample._replace(X=be.full((sample.y.shape[0], n), 0.0))
     return sample.ready()

@@ -1,11 +1,12 @@
 """Systems from Gram matrices: RᵀR = XᵀX + ridge, and Rᵀ qy = Xᵀy."""
 
+import math
 from typing import Any
 
 from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._factor.centre import Centre
 from xpfit._factor.factor import Factor
-from xpfit._factor.moments import Gram
+from xpfit._factor.moments import Gram, Moments
 from xpfit._factor.system import System, assessed
 from xpfit._floats.norms import spectral_norm
 from xpfit._floats.precision import ROUNDING, eps, tiny
@@ -22,14 +23,42 @@ def of_gram(be: Backend, gram: Gram, penalty: Number, dtype: Any, stored: Any) -
     xx = gram.xx + be.diagonal(be.cast(dead) + penalty)
     factor, inverse = _cholesky(be, Gram(found, xx, gram.xy), dead)
     system = assessed(be, factor, inverse, found.squares[..., :n], penalty, dead, stored)
-    # Centring a column cancels as much of its sum of squares as the shift left in it.
-    growth = be.xp.max(found.gross / (found.squares + tiny(be)), axis=-1, keepdims=True)
-    rounding = ROUNDING * eps(be, dtype) * growth
+    rounding = ROUNDING * eps(be, dtype) * be.xp.max(_growth(be, found), axis=-1, keepdims=True)
     return system._replace(
         error=system.error + rounding * system.condition**2,
         # qy comes by a product with the inverse, whose terms cancel as far as it stretches.
         cancellation=rounding / 4 * (1 + system.stretch / 8),
     )
+
+
+def with_likely_error(be: Backend, gram: Gram, system: System) -> System:
+    """With the root mean square error of its solution, which is far below the bound.
+
+    For standardised columns, errors E in G = XᵀX and e in b = Xᵀy move θ by G⁻¹ (e - E θ). Let gᵢ
+    be how much worse than usual column i's sums are. Its entries are off independently, by gᵢ eps
+    of themselves, or of gᵢ / 16 where their terms cancel. Column i of G⁻¹ is at most
+    stretch √VIFᵢ long, so the square of the error is about
+
+        (eps stretch)² Σᵢ VIFᵢ gᵢ² (Σⱼ Gᵢⱼ² θⱼ² + bᵢ² + (‖θ‖² + ‖y‖²) gᵢ² / 16²).
+    """
+    xp, norms, n = be.xp, system.norms + tiny(be) ** 0.5, gram.xx.shape[-1]
+    growth = _growth(be, gram.moments)
+    of_x, of_y = growth[..., :n].mT, growth[..., n:]
+    theta = norms.mT * (system.inverse @ system.factor.qy)
+    G = gram.xx / norms.mT
+    G /= norms  # in place, since it may be large
+    G *= G
+    by_G = of_x**2 * (G @ theta**2)
+    by_b = (xp.maximum(of_x, of_y) * gram.xy / norms.mT) ** 2
+    by_cancelling = (of_x**2 / 16) ** 2 * (be.squares(theta) + system.y_norm**2)
+    inflation = be.squares(system.inverse.mT) * norms**2
+    error = eps(be) * system.stretch * xp.sqrt(inflation @ (by_G + by_b + by_cancelling))
+    return system._replace(likely_error=xp.where(xp.isfinite(system.error), error, math.inf))
+
+
+def _growth(be: Backend, found: Moments) -> Array:
+    """Centring a column cancels as much of its sum of squares as the shift left in it."""
+    return found.gross / (found.squares + tiny(be))
 
 
 @compiled

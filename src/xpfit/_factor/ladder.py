@@ -23,15 +23,22 @@ from xpfit._factor.inversion import inverted
 from xpfit._factor.moments import Gram, gram, whitened_gram
 from xpfit._factor.sums import Whitening
 from xpfit._factor.system import System, solve
-from xpfit._floats.precision import ROUNDING, aims, eps
+from xpfit._floats.precision import ROUNDING, aims, eps, is_double
 
 
 def factorize(
-    data: Data, ridge: Number, intercept: bool, accuracy: float, loss_accuracy: float | None = None
+    data: Data,
+    ridge: Number,
+    intercept: bool,
+    accuracy: float,
+    loss_accuracy: float | None = None,
+    *,
+    sharp: bool = False,
 ) -> System:
     """A system whose relative error is within ``accuracy``, or as small as a QR would leave it.
 
-    ``loss_accuracy`` asks the same of its sum of squared residuals.
+    ``loss_accuracy`` asks the same of its sum of squared residuals. If the estimate is to be
+    ``sharp``, a Gram matrix in float64 also gives the system a ``likely_error``.
     """
     be = data.backend
     if not isinstance(data, Source):
@@ -41,7 +48,8 @@ def factorize(
         system = inverted(be, factor, tail, ridge, seen.units, data.dtype)
         return system._replace(units=seen.units, status=seen.status)
     demand = _Demand(accuracy, loss_accuracy, per_condition=16 * ROUNDING * eps(be))
-    return _climb(_Job(data, ridge, intercept, demand), _METHODS)
+    sharp = sharp and is_double(be, data.dtype) and not data.rows.sparse
+    return _climb(_Job(data, ridge, intercept, demand, sharp), _METHODS)
 
 
 def compress(source: Source) -> tuple[Factor, Array]:
@@ -78,6 +86,7 @@ class _Job(NamedTuple):
     ridge: Number
     intercept: bool
     demand: _Demand
+    sharp: bool = False
 
     @property
     def penalty(self) -> Number:
@@ -104,8 +113,10 @@ def _climb(job: _Job, methods: Sequence[_Method]) -> System:
     """The first rung, and then each method in turn while the system is inaccurate."""
     source, be = job.source, job.source.backend
     with source.own_threads():
-        found = gram(source, job.intercept, job.first_dtype)
-        first = _first_rung(be, found, job.ridge, job.demand, job.first_dtype, source.dtype)
+        found = gram(source, job.intercept, job.first_dtype, wary=job.sharp)
+        first = _first_rung(
+            be, found, job.ridge, job.demand, job.first_dtype, source.dtype, job.sharp
+        )
         attempt, suspect, unfit = be.ready(first)
 
     def climbed(system: System) -> System:
@@ -125,10 +136,12 @@ def _climb(job: _Job, methods: Sequence[_Method]) -> System:
 
 @compiled
 def _first_rung(
-    be: Backend, found: Gram, ridge: Number, demand: _Demand, dtype: Any, stored: Any
+    be: Backend, found: Gram, ridge: Number, demand: _Demand, dtype: Any, stored: Any, sharp: bool
 ) -> tuple[_Attempt, Array, Array]:
     """With the columns whose squares it could not hold, and whether it fails in either way."""
     system = cholesky.of_gram(be, found, ridge, dtype, stored)
+    if sharp:
+        system = cholesky.with_likely_error(be, found, system)
     inaccurate = _is_inaccurate(be, system, demand)
     suspect = units.out_of_range(be, found.moments, dtype)
     return _Attempt(system, inaccurate), suspect, inaccurate | suspect

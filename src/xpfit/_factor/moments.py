@@ -16,7 +16,7 @@ from xpfit._factor import bias, sums
 from xpfit._factor.centre import Centre, Shift, medians, merge_centres, sampled
 from xpfit._factor.sums import Totals, Whitening
 from xpfit._floats import twofold
-from xpfit._floats.precision import tiny
+from xpfit._floats.precision import is_double, tiny
 
 
 class Moments(NamedTuple):
@@ -38,9 +38,13 @@ def moments(source: Source, intercept: bool) -> Moments:
     return source.reduce(_moments_of_part, _merge_moments, intercept)
 
 
-def gram(source: Source, intercept: bool, dtype: Any) -> Gram:
-    """One pass, multiplying in ``dtype``."""
-    return source.reduce(_gram_of_part, _merge_grams, intercept, dtype)
+def gram(source: Source, intercept: bool, dtype: Any, wary: bool = False) -> Gram:
+    """One pass, multiplying in ``dtype``.
+
+    If it is ``wary``, as it always is in float32, ``gross`` allows for errors that do not cancel.
+    """
+    wary = wary or not is_double(source.backend, dtype)
+    return source.reduce(_gram_of_part, _merge_grams, intercept, dtype, wary)
 
 
 def whitened_gram(source: Source, intercept: bool, mean: Array, by: Whitening) -> Gram:
@@ -56,7 +60,7 @@ def _moments_of_part(rows: Rows, intercept: bool) -> Moments:
 
 
 @compiled
-def _gram_of_part(rows: Rows, intercept: bool, dtype: Any) -> Gram:
+def _gram_of_part(rows: Rows, intercept: bool, dtype: Any, wary: bool) -> Gram:
     be, pilot, (*_, m, n) = rows.backend, _pilot(rows, intercept, dtype), rows.X.shape
     joins = rows.y.shape[-1] <= sums.FEW_TARGETS and be.joins(m, n)
     kernel = sums.joint_products if joins else sums.products
@@ -65,10 +69,9 @@ def _gram_of_part(rows: Rows, intercept: bool, dtype: Any) -> Gram:
     found, xx, xy = _centred_gram(be, products, pilot.point)
     if rows.sparse:
         found = found._replace(gross=found.gross * bias.of_long_runs(rows.X, size))
-    elif bias.repeats_matter(rows, dtype):
-        found = found._replace(
-            gross=found.gross * bias.of_repeats(pilot.sample, pilot.shift, dtype)
-        )
+    elif wary and m > bias.SHORT:
+        factors = bias.of_values(rows, pilot.shift, dtype, found.gross)
+        found = found._replace(gross=found.gross * bias.to_count(be, factors, dtype))
     return Gram(_near_the_mean(rows, found), xx, xy)
 
 
@@ -82,16 +85,14 @@ def _whitened_gram_of_part(rows: Rows, mean: Array | None, by: Whitening) -> Gra
 class _Pilot(NamedTuple):
     """What a sample of the rows suggests that they be shifted by."""
 
-    sample: Rows
     point: Array | None  # s, for each column of [X y]
     shift: Shift
 
 
 def _pilot(rows: Rows, intercept: bool, dtype: Any) -> _Pilot:
-    sample = sampled(rows)
-    point = medians(sample) if intercept else None
+    point = medians(sampled(rows)) if intercept else None
     shift = _shift(rows, point, dtype)
-    return _Pilot(sample, point, shift._replace(X=None) if rows.sparse else shift)
+    return _Pilot(point, shift._replace(X=None) if rows.sparse else shift)
 
 
 def _shift(rows: Rows, point: Array | None, dtype: Any) -> Shift:

@@ -28,6 +28,7 @@ class System(NamedTuple):
     stretch: Array  # the norm of the standardised inverse
     condition: Array
     error: Array  # relative, of a solution; infinite if the rank is in doubt
+    likely_error: Array  # of its own solution, standardised, or infinite if only ``error`` tells
     cancellation: Array  # the share of y's squares by which ``rest²`` may be off
 
     # Rank
@@ -128,6 +129,7 @@ def assessed(
         stretch=stretch,
         condition=stretch * spectral_norm(be, factor.R, 1 / (norms + tiny(be))),
         error=xp.where(rank.noise_share(be, noise, inverse) < 0.25, zero, math.inf),
+        likely_error=be.full(factor.rest.shape, math.inf),
         cancellation=zero,
         rank=xp.sum(be.cast(~dependent), axis=-1, keepdims=True),
         dependent=dependent,

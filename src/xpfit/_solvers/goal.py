@@ -7,6 +7,8 @@ from xpfit._backends import Array, Backend, compiled
 from xpfit._factor.system import Estimate, System
 from xpfit._floats.precision import Aims, tiny
 
+_MARGIN = 12  # an error this many times the likely one would still keep the promise
+
 
 class Goal(NamedTuple):
     aims: Aims
@@ -23,6 +25,14 @@ class Verdict(NamedTuple):
     allowed: Array  # the error that the goal allows
     doubtful: Array  # whether the squares may be off by more than it allows
     unsettled: Array  # whether the estimate falls short in either way
+
+
+def sharpened(be: Backend, system: System, estimate: Estimate, goal: Goal) -> Estimate:
+    """The system's own estimate, with its likely error in place of the bound if that is less."""
+    if goal.each:
+        return estimate
+    likely = system.likely_error * (_MARGIN * goal.aims.solution / goal.aims.promise)
+    return estimate._replace(error=be.xp.minimum(estimate.error, likely))
 
 
 @compiled

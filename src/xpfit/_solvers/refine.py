@@ -15,7 +15,7 @@ from xpfit._factor.system import Estimate, System, solve, solve_closely
 from xpfit._floats import twofold
 from xpfit._floats.precision import ROUNDING, eps, is_double, rounding
 from xpfit._solvers import newton
-from xpfit._solvers.goal import Goal, Verdict, judge
+from xpfit._solvers.goal import Goal, Verdict, judge, sharpened
 from xpfit._solvers.newton import Equation, Precision
 from xpfit._solvers.outside import Outside, outside_of
 from xpfit._solvers.solution import Solution
@@ -50,7 +50,7 @@ def _first(
 ) -> tuple[Estimate, Verdict, Outside, Solution]:
     """The system's own estimate, and the solution that it is if the verdict lets it stand."""
     outside = outside_of(be, system, ridge, stored)
-    estimate = outside.with_error(be, system, solve(be, system))
+    estimate = outside.with_error(be, system, sharpened(be, system, solve(be, system), goal))
     solution = as_solution(be, system, estimate, stored, goal.reusable)
     return estimate, judge(be, system, estimate, goal), outside, solution
 
