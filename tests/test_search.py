@@ -46,6 +46,8 @@ FOUND = [
     303199,
     467199,
     825119,
+    920226,
+    930236,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]

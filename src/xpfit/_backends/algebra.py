@@ -102,6 +102,17 @@ class Algebra(Arrays):
         """The thin SVD, taking what is not finite as zero: LAPACK can hang on an infinity."""
         return self.xp.linalg.svd(self.xp.where(self.xp.isfinite(a), a, 0.0), full_matrices=False)
 
+    def rank_revealing_svd(self, a: Array) -> tuple[Array, Array, Array]:
+        """With values that are good to an eps or two of the largest.
+
+        Beyond 25 columns LAPACK divides and conquers, and may then give 16 eps for a zero. It has
+        a sharper method for the values alone.
+        """
+        xp, (left, values, right) = self.xp, self.svd(a)
+        if not self.on_gpu and values.shape[-1] > 25:
+            values = xp.linalg.svdvals(xp.where(xp.isfinite(a), a, 0.0))
+        return left, values, right
+
     def _nan_on_failure(self, function: Kernel, a: Array) -> Array:
         try:
             return function(a)

@@ -43,7 +43,7 @@ def holds(be: Backend, penalty: Number, noise: Array) -> Array:
 
 
 def beyond_noise(be: Backend, F: Array) -> Singular:
-    left, values, right = be.svd(F)
+    left, values, right = be.rank_revealing_svd(F)
     values = values[..., None, :]
     return Singular(left, values, right, values > 1 + 2 * eps(be) * values[..., :1])
 
