@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from libraries import EAGER, JITTED, SINGLE
 
+from xpfit._backends import tuning
 from xpfit._data.source import Source
 
 
@@ -51,6 +52,12 @@ def passes(monkeypatch):
     made, reduce = [], Source.reduce
     monkeypatch.setattr(Source, "reduce", lambda *args: made.append(1) or reduce(*args))
     return made
+
+
+@pytest.fixture
+def as_if_large(monkeypatch):
+    """Small data is judged as large data is, by its likely error."""
+    monkeypatch.setattr(tuning, "COSTLY_PASS_CELLS", 0)
 
 
 @pytest.fixture

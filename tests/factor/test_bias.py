@@ -53,6 +53,7 @@ def sorted_indicators(rng, gap):
 KINDS = [plain, two_values, one_decimal, steps, waves, a_stretch_of_sentinels, sorted_indicators]
 
 
+@pytest.mark.usefixtures("as_if_large")
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.parametrize(("dtype", "promise"), [(np.float64, 1e-12), (np.float32, 1e-5)])
 def test_the_promise_holds_on_both_sides_of_one_pass(kind, dtype, promise, passes):

@@ -2,6 +2,7 @@
 
 import warnings
 from dataclasses import replace
+from unittest import mock
 
 import dask
 import dask.array as da
@@ -11,6 +12,7 @@ from libraries import host
 
 import xpfit
 from xpfit import Status
+from xpfit._backends import tuning
 
 
 def failures(lib, case):
@@ -73,6 +75,11 @@ def given(lib, case):
 
 def arrays(lib, case):
     check(lib, case, *member(xpfit.normal_equation(**given(lib, case), **case.options)))
+
+
+def as_if_large(lib, case):
+    with mock.patch.object(tuning, "COSTLY_PASS_CELLS", 0):
+        arrays(lib, case)
 
 
 def stacks(lib, case):
@@ -187,6 +194,6 @@ def a_few_epochs(lib, case):
     check(lib, case, *member(fit)[:3], Status.NOT_CONVERGED)
 
 
-ROUTES = [arrays, stacks, streams, summaries, ridge_paths, leaving_one_out, validation]
-ROUTES += [descent, a_few_epochs]
+ROUTES = [arrays, as_if_large, stacks, streams, summaries, ridge_paths, leaving_one_out]
+ROUTES += [validation, descent, a_few_epochs]
 ON_NUMPY = [sparse, chunks]

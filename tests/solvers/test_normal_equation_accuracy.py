@@ -122,8 +122,8 @@ def test_well_conditioned_data_is_read_once(lib, dtype, passes):
     assert len(passes) == 1
 
 
-def test_so_are_correlated_columns_in_float64(lib, passes):
-    X, y = problem(3000, 6, condition=25)
+def test_so_are_many_rows_of_correlated_columns_in_float64(lib, passes):
+    X, y = problem(100_000, 6, condition=25)
     assert error(lib.solve(X, y).coef, exact(X, y)[1], X) <= 1e-12
     assert len(passes) == 1
 

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from xpfit._backends import Array, Backend, Native, compiled
+from xpfit._backends import Array, Backend, Native, compiled, tuning
 from xpfit._data.rows import Labels, Merge, Rows, Units, add
 
 _SMALL = 4096  # cells
@@ -61,6 +61,12 @@ class Data(abc.ABC):
     def small(self) -> bool:
         """Whether another pass over the rows costs next to nothing."""
         return math.prod(self.shape) <= _SMALL and self.in_memory
+
+    @property
+    def large(self) -> bool:
+        """Whether another pass over each problem is worth some trouble to avoid."""
+        *_, m, n = self.shape
+        return not m * n < tuning.COSTLY_PASS_CELLS  # Dask may give NaN for m
 
     def own_threads(self, most_columns: float = math.inf) -> AbstractContextManager[Any]:
         """A scope that keeps the cores for passes over the rows, up to so many columns."""

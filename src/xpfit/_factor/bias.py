@@ -1,5 +1,6 @@
 """Where a pass's sums round worse than usual, because their errors do not cancel."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,6 @@ from xpfit._floats.precision import is_double, tiny
 
 SHORT = 64  # so many rows leave no time for errors to pile up
 _WORST, _OF_SLOW = 16.0, 4.0
-_CHANCE = 0.3  # the share of its squares by which a sample of normal values may fall short
 
 
 def of_values(rows: Rows, shift: Shift, dtype: Any, squares: Array) -> Array:
@@ -33,7 +33,8 @@ def of_values(rows: Rows, shift: Shift, dtype: Any, squares: Array) -> Array:
     of_pace = xp.where(changes < sampled_squares / 2, _OF_SLOW, xp.ones_like(changes))
     seen = (sampled_squares - peaks**2) * (rows.X.shape[-2] / values.shape[-2])  # not by one row
     missed = xp.where(seen < squares, 1 - seen / (squares + tiny(be)), 0.0)
-    of_the_unseen = 2 * _WORST * (missed - _CHANCE)
+    by_chance = 3.4 / math.sqrt(values.shape[-2])  # as a sample of normal values may miss
+    of_the_unseen = 2 * _WORST * (missed - by_chance)
     return xp.clip(xp.maximum(xp.maximum(of_repeats, of_pace), of_the_unseen), max=_WORST)
 
 

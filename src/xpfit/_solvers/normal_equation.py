@@ -91,7 +91,7 @@ def _primal(data: Data, ridge: Number, intercept: bool, reusable: bool = False) 
     """Factor XᵀX + ridge I = RᵀR, solve by R, and correct θ against the rows if it needs that."""
     goal = Goal(aims(data.backend, data.dtype), each=data.small, reusable=reusable)
     with data.own_threads(most_columns=512):  # beyond that, the n³ steps need BLAS's threads
-        system = factorize(data, ridge, intercept, goal.factor_accuracy, sharp=not goal.each)
+        system = factorize(data, ridge, intercept, goal.factor_accuracy, sharp=data.large)
         return refine(data, system, ridge, intercept, goal)
 
 
