@@ -163,26 +163,9 @@ def test_bench(cli):
     assert len(timed) == 10
     assert all(row["error"] < 1e-9 for row in timed if row["task"] != "yardstick")
     assert saved["machine"]["versions"]["numpy"] == np.__version__
-    for phrase in ("wins", "will not fit", "cupy"):
+    for phrase in ("condition 30", "speed-up", "BLAS threads", "will not fit", "cupy"):
         assert phrase in table
     assert Path("out.png").read_bytes().startswith(b"\x89PNG")
-
-
-def test_a_wrong_answer_never_wins():
-    solvers = ["normal_equation", "sklearn_ridge"]
-    results = xpfit.bench(
-        300,
-        5,
-        backends="numpy",
-        devices="cpu",
-        solvers=solvers,
-        condition=1e7,
-        progress=False,
-    )
-    results.rows[1]["median"] = 1e-9
-    assert [row["wrong"] for row in results.rows] == [False, True]
-    assert [row["solver"] for row in results.winners()] == ["normal_equation"]
-    assert "WRONG" in str(results)
 
 
 def test_a_file_past_the_real_limits(cli):

@@ -5,6 +5,8 @@ import importlib
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from xpfit._backends import LIBRARIES, Backend, Native
 from xpfit._solvers.gradient_descent import gradient_descent
 from xpfit._solvers.normal_equation import normal_equation
@@ -16,6 +18,7 @@ class Setup(NamedTuple):
     backend: Backend
     X: Native
     y: Native
+    ridge: float
     rate: float
     epochs: int
 
@@ -26,11 +29,12 @@ class Contender(NamedTuple):
     copies: float  # of X that it is likely to hold at once
     libraries: tuple[str, ...] = LIBRARIES
     needs: str | None = None
+    is_peer: bool = True
 
 
 def _ours(solver: Callable[..., Any], setup: Setup, **options: Any) -> Call:
     def call() -> tuple[Native, Native]:
-        fit = solver(setup.X, setup.y, **options)
+        fit = solver(setup.X, setup.y, ridge=setup.ridge, **options)
         return fit.intercept, fit.coef
 
     return call
@@ -42,9 +46,12 @@ def _our_epochs(setup: Setup) -> Call:
 
 
 def _with_ones(setup: Setup, solve: Callable[[Native, Native], Native]) -> Call:
-    """The column of ones is added beforehand, off the peer's clock."""
-    be, X, y = setup[:3]
-    A = be.xp.concatenate([be.xp.ones_like(X[:, :1]), X], axis=1)
+    """The column of ones, and any ridge's rows, are added beforehand, off the peer's clock."""
+    be, X, y = setup.backend, setup.X, setup.y
+    A, n = be.xp.concatenate([be.xp.ones_like(X[:, :1]), X], axis=1), X.shape[1]
+    if setup.ridge:
+        A = be.xp.concatenate([A, be.from_numpy(setup.ridge**0.5 * np.eye(n, n + 1, 1), X.dtype)])
+        y = be.xp.concatenate([y, be.full((n, *y.shape[1:]), 0.0, y.dtype)])
     solve = _jitted(be, solve)
     return lambda: ((theta := solve(A, y))[0], theta[1:])
 
@@ -57,15 +64,15 @@ def _lstsq(setup: Setup) -> Call:
     library = setup.backend.library
     lstsq = importlib.import_module("jax.numpy" if library == "jax" else library).linalg.lstsq
     options = {"driver": "gels"} if library == "torch" else {"rcond": None}
-    return _with_ones(setup, lambda A, y: lstsq(A, y[:, None], **options)[0][:, 0])
+    return _with_ones(setup, lambda A, y: lstsq(A, y.reshape(len(y), -1), **options)[0])
 
 
 def _textbook(setup: Setup) -> Call:
     def descend(A: Native, y: Native) -> Native:
         def epoch(_: Any, theta: Native) -> Native:
-            return theta - setup.rate / len(A) * ((A @ theta - y) @ A)
+            return theta - setup.rate / len(setup.X) * _transposed_times(A, A @ theta - y)
 
-        theta = setup.backend.xp.zeros_like(A[0])
+        theta = setup.backend.full((A.shape[1], *y.shape[1:]), 0.0, A.dtype)
         if setup.backend.library == "jax":
             return importlib.import_module("jax.lax").fori_loop(0, setup.epochs, epoch, theta)
         for index in range(setup.epochs):
@@ -75,9 +82,15 @@ def _textbook(setup: Setup) -> Call:
     return _with_ones(setup, descend)
 
 
+def _transposed_times(A: Native, r: Native) -> Native:
+    return r @ A if r.ndim == 1 else (r.T @ A).T  # the order that is quickest in every library
+
+
 def _estimator(package: str, name: str, setup: Setup, **options: Any) -> Call:
+    if setup.ridge:
+        name, options = "Ridge", options | {"alpha": setup.ridge}
     model = getattr(importlib.import_module(f"{package}.linear_model"), name)
-    return lambda: ((fitted := model(**options).fit(setup.X, setup.y)).intercept_, fitted.coef_)
+    return lambda: ((fitted := model(**options).fit(setup.X, setup.y)).intercept_, fitted.coef_.T)
 
 
 def _gram(setup: Setup) -> Call:
@@ -91,13 +104,17 @@ def _peer(package: str, name: str, copies: float, **options: Any) -> Contender:
 
 
 CONTENDERS = {
-    "normal_equation": Contender("fit", functools.partial(_ours, normal_equation), 1),
-    "gradient_descent": Contender("fit", functools.partial(_ours, gradient_descent), 1),
+    "normal_equation": Contender(
+        "fit", functools.partial(_ours, normal_equation), 1, is_peer=False
+    ),
+    "gradient_descent": Contender(
+        "fit", functools.partial(_ours, gradient_descent), 1, is_peer=False
+    ),
     "lstsq": Contender("fit", _lstsq, 5),
     "sklearn": _peer("sklearn", "LinearRegression", 4),
     "sklearn_ridge": _peer("sklearn", "Ridge", 2, alpha=0, solver="cholesky"),
     "intelex": _peer("sklearnex", "LinearRegression", 2),
-    "gradient_descent_epochs": Contender("epochs", _our_epochs, 1),
+    "gradient_descent_epochs": Contender("epochs", _our_epochs, 1, is_peer=False),
     "textbook_epochs": Contender("epochs", _textbook, 2),
     "gram": Contender("yardstick", _gram, 1),
 }

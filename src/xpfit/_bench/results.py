@@ -1,16 +1,28 @@
 """What a benchmark found, as a table, as JSON and as a picture."""
 
 import dataclasses
-import itertools
 import json
 import os
 from collections.abc import Iterator
 from typing import Any
 
 from xpfit._analysis.report import aligned
+from xpfit._bench.standings import Contest, Row, case_of, contests, name_of
 from xpfit._files import replacing
 
-type Row = dict[str, Any]
+_HEADING = [
+    "task",
+    "contender",
+    "median",
+    "spread",
+    "speed-up",
+    "first call",
+    "memory",
+    "error",
+    "",
+]
+_KEY = "Speed-ups are over the fastest right peer or, if none ran, the slowest right contender."
+_BUSY = "The machine was too busy with other programs to tell who wins."
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -23,112 +35,84 @@ class Results:
 
     def winners(self) -> list[Row]:
         """For each size, the fastest fit that is right."""
-        best = (_winner(rows, "fit") for _, rows in self._by_case())
-        return [row for row in best if row]
+        return [each.right[0] for each in contests(self.rows, "fit").values() if each.right]
 
     def save(self, path: str | os.PathLike[str]) -> None:
         with replacing(path) as draft:
             draft.write_text(json.dumps(dataclasses.asdict(self), indent=1) + "\n")
 
     def plot(self, path: str | os.PathLike[str]) -> None:
-        """Draw the time to fit against m at the largest n, and against n at the largest m."""
-        from matplotlib.figure import Figure
+        """Draw the time to fit against m and against n, and who wins at each size."""
+        from xpfit._bench.picture import drawn
 
-        rows = [row for row in self.rows if "median" in row and row["task"] == "fit"]
-        dtypes = sorted({row["dtype"] for row in rows}, reverse=True)
-        if not rows:
-            raise ValueError("no fit was timed, so there is nothing to plot")
-        figure = Figure(figsize=(12, 4.5 * len(dtypes)), layout="constrained")
-        for dtype, pair in zip(dtypes, figure.subplots(len(dtypes), 2, squeeze=False), strict=True):
-            for ax, (along, fixed) in zip(pair, (("m", "n"), ("n", "m")), strict=True):
-                _draw(ax, [row for row in rows if row["dtype"] == dtype], along, fixed)
-        figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside right center")
-        figure.supxlabel("A cross marks a wrong answer.", fontsize="small")
+        figure = drawn(self.rows)
         with replacing(path) as draft:
             figure.savefig(draft, dpi=90)
 
     def __repr__(self) -> str:
-        blocks = [f"{case}\n{self._table(rows)}" for case, rows in self._by_case()]
-        wins = [[_case(row), _name(row), _time(row["median"])] for row in self.winners()]
-        skips = dict.fromkeys(self._skips())
-        blocks += [f"Fastest right fit\n{aligned(wins, left=2)}"] if wins else []
-        return "\n\n".join(blocks + (["Skipped\n" + "\n".join(skips)] if skips else []))
+        cases = dict.fromkeys(case_of(row) for row in self.rows if "median" in row)
+        blocks = [_described(self.machine), *map(self._table, cases)]
+        if cases:
+            blocks.append(_KEY)
+        if wins := list(self._wins()):
+            blocks.append(f"Fastest right fit\n{aligned(wins, left=2)}")
+        if skips := dict.fromkeys(self._skips()):
+            blocks.append("\n".join(["Skipped", *skips]))
+        return "\n\n".join(blocks)
 
-    def _by_case(self) -> Iterator[tuple[str, list[Row]]]:
-        timed = [row for row in self.rows if "median" in row]
-        for case in dict.fromkeys(map(_case, timed)):
-            yield case, [row for row in timed if _case(row) == case]
+    def _table(self, case: str) -> str:
+        titles = {"fit": "fit", "epochs": f"{self.epochs} epochs", "yardstick": "X.T @ X"}
+        table, busy = [_HEADING], False
+        for task, title in titles.items():
+            contest = contests(self.rows, task).get(case, Contest([]))
+            table += [[title, *_cells(contest, row)] for row in contest.rows]
+            busy |= contest.busy
+        return "\n".join([case, aligned(table, left=2), *[_BUSY] * busy])
 
-    def _table(self, rows: list[Row]) -> str:
-        table = [["task", "contender", "median", "spread", "first call", "memory", "error", ""]]
-        for task, title in (
-            ("fit", "fit"),
-            ("epochs", f"{self.epochs} epochs"),
-            ("yardstick", "X.T @ X"),
-        ):
-            for row in sorted((r for r in rows if r["task"] == task), key=lambda r: r["median"]):
-                spread = row["spread"] / row["median"] / 2
-                memory = "" if row["memory"] is None else f"{row['memory'] / 1e6:,.0f} MB"
-                error = "" if row.get("error") is None else f"{row['error']:.0e}"
-                mark = "WRONG" if row.get("wrong") else "wins" if row is _winner(rows, task) else ""
-                times = [_time(row["median"]), f"±{spread:.0%}", _time(row["first"])]
-                table.append([title, _name(row), *times, memory, error, mark])
-        return aligned(table, left=2)
+    def _wins(self) -> Iterator[list[str]]:
+        for case, contest in contests(self.rows, "fit").items():
+            if leaders := contest.leaders:
+                names = " = ".join(map(name_of, leaders)) + " (too busy to tell)" * contest.busy
+                yield [case, names, _time(leaders[0]["median"])]
 
     def _skips(self) -> Iterator[str]:
         for row in (row for row in self.rows if "skipped" in row):
             if row["skipped"].endswith(("not installed", "on this machine")):
                 yield row["skipped"]
             else:
-                who = f", {_name(row)}" if "solver" in row else ""
-                yield f"{_case(row)}{who}: {row['skipped']}"
+                who = f", {name_of(row)}" if "solver" in row else ""
+                yield f"{case_of(row)}{who}: {row['skipped']}"
 
 
-def _winner(rows: list[Row], task: str) -> Row | None:
-    right = [row for row in rows if row["task"] == task and row.get("wrong") is False]
-    return min(right, key=lambda row: row["median"], default=None)
+def _described(machine: dict[str, Any]) -> str:
+    threads = max((blas["num_threads"] for blas in machine["blas"]), default="unknown")
+    hardware = [machine["cpu"], f"{machine['cores']} cores", f"BLAS threads: {threads}"]
+    versions = [f"{name} {version}" for name, version in machine["versions"].items()]
+    software = [machine["system"], f"Python {machine['python']}", *versions]
+    return ", ".join(hardware + machine["gpus"]) + "\n" + ", ".join(software)
 
 
-def _case(row: Row) -> str:
-    condition = f", condition {row['condition']:g}" if row["condition"] > 1 else ""
-    return f"{row['m']:,}×{row['n']:,} {row['dtype']}{condition}"
+def _cells(contest: Contest, row: Row) -> list[str]:
+    speed_up = contest.speed_up(row)
+    return [
+        name_of(row),
+        _time(row["median"]),
+        f"±{row['spread'] / row['median'] / 2:.0%}",
+        "" if speed_up is None else f"{speed_up:.2f}×",
+        _time(row["first"]),
+        "" if row["memory"] is None else f"{row['memory'] / 1e6:,.0f} MB",
+        "" if row.get("error") is None else f"{row['error']:.0e}",
+        _mark(contest, row),
+    ]
 
 
-def _name(row: Row) -> str:
-    return (
-        f"{row['backend']}{'' if row['device'] == 'cpu' else ' ' + row['device']} {row['solver']}"
-    )
+def _mark(contest: Contest, row: Row) -> str:
+    if row.get("wrong"):
+        return "WRONG"
+    if contest.busy or row not in contest.leaders:
+        return ""
+    return "wins" if len(contest.leaders) == 1 else "tie"
 
 
 def _time(seconds: float) -> str:
     return f"{seconds:.2f} s" if seconds >= 0.9995 else f"{seconds * 1e3:.3g} ms"
-
-
-def _draw(ax: Any, rows: list[Row], along: str, fixed: str) -> None:
-    at = max(row[fixed] for row in rows)
-    places = list(dict.fromkeys((row["backend"], row["device"]) for row in rows))
-    styles = dict(
-        zip(
-            dict.fromkeys(row["solver"] for row in rows),
-            itertools.cycle(["o-", "s--", "^:", "v:", "D:", "P:"]),
-        )
-    )
-    for name in dict.fromkeys(map(_name, rows)):
-        line = sorted(
-            (r for r in rows if _name(r) == name and r[fixed] == at), key=lambda r: r[along]
-        )
-        if line:
-            colour = f"C{places.index((line[0]['backend'], line[0]['device']))}"
-            times = [row["median"] for row in line]
-            ax.loglog(
-                [row[along] for row in line],
-                times,
-                styles[line[0]["solver"]],
-                color=colour,
-                label=name,
-            )
-        for row in (row for row in line if row["wrong"]):
-            ax.plot(row[along], row["median"], "kx", markersize=12)
-    ax.set_title(f"{rows[0]['dtype']}, {fixed} = {at:,}")
-    ax.set(xlabel={"m": "rows, m", "n": "columns, n"}[along], ylabel="seconds")
-    ax.grid(alpha=0.3)

@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import itertools
 import json
+import math
 import os
 import platform
 import re
@@ -21,6 +22,7 @@ from xpfit._backends import LIBRARIES, NUMPY, blas
 from xpfit._bench import problem
 from xpfit._bench.contenders import CONTENDERS
 from xpfit._bench.problem import Case
+from xpfit._bench.reference import reference
 from xpfit._bench.results import Results
 from xpfit._bench.worker import MARK
 
@@ -33,7 +35,9 @@ def bench(
     backends: Sequence[str] | None = None,
     devices: Sequence[str] | None = None,
     solvers: Sequence[str] | None = None,
-    condition: float = 1.0,
+    condition: float = 30.0,
+    targets: int = 1,
+    ridge: float = 0.0,
     epochs: int = 20,
     budget: float = 0.1,
     progress: bool = True,
@@ -54,14 +58,18 @@ def bench(
         By default all: "normal_equation", "gradient_descent", "lstsq", "sklearn", "sklearn_ridge",
         "intelex", "gradient_descent_epochs", "textbook_epochs" and "gram".
     condition : float
-        Of the columns.
+        Of the columns: 1 for independent ones. Real tables have from about 10 to 400.
+    targets : int
+        The columns of y.
+    ridge : float
+        With one, scikit-learn's contenders are its ``Ridge``.
     epochs : int
         For the two solvers that run a fixed number.
     budget : float
         The seconds for which to repeat each timing.
     """
     sizes = itertools.product(_listed(m), _listed(n), _listed(dtypes))
-    cases = [Case(int(m), int(n), dtype, condition) for m, n, dtype in sizes]
+    cases = [Case(int(m), int(n), dtype, condition, targets, ridge) for m, n, dtype in sizes]
     return run(
         cases, _listed(backends), _listed(devices), _listed(solvers), epochs, budget, progress
     )
@@ -81,8 +89,11 @@ def run(
     progress: bool,
 ) -> Results:
     entries = list(_entries(backends, devices, solvers))
-    if not cases or min(min(case.m, case.n, case.condition) for case in cases) < 1 or epochs < 1:
-        raise ValueError("m, n, condition and epochs must all be at least 1")
+    sizes = [size for case in cases for size in (case.m, case.n, case.condition, case.targets)]
+    if not cases or not all(1 <= size < math.inf for size in [*sizes, epochs]):
+        raise ValueError("m, n, condition, targets and epochs must all be finite and at least 1")
+    if not all(0 <= case.ridge < math.inf for case in cases):
+        raise ValueError("ridge must be finite and not negative")
     _check("dtype", [case.dtype for case in cases], ("float32", "float64"))
     references, rows = {}, []
     for case in dict.fromkeys(cases):
@@ -92,7 +103,7 @@ def run(
             )
             continue
         _show(progress, f"reference for {case.m:,}×{case.n:,} {case.dtype}")
-        references[case] = problem.reference(*problem.generate(case), epochs)
+        references[case] = reference(*problem.generate(case), case.ridge, epochs)
     for done, entry in enumerate(entries if references else []):
         _show(progress, f"[{done + 1}/{len(entries)}] " + " ".join(entry.values()))
         job = entry | {"epochs": epochs, "budget": budget}

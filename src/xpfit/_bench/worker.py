@@ -12,6 +12,7 @@ import numpy as np
 from xpfit._backends import Backend, backend_named
 from xpfit._bench import measure, problem
 from xpfit._bench.contenders import CONTENDERS, Call, Contender, Setup
+from xpfit._bench.reference import Reference, error
 
 MARK = "xpfit-result "  # libraries print things too
 _TOLERANCE = {"float64": 1e-6, "float32": 1e-3}
@@ -27,32 +28,32 @@ def main() -> None:
                 be,
                 CONTENDERS[job["solver"]],
                 problem.Case(*case),
-                problem.Reference(*reference),
+                Reference(*reference),
                 job,
             )
-        except Exception as error:  # whatever a peer raises is its result
-            row = {"skipped": (str(error).strip() or type(error).__name__).splitlines()[0]}
+        except Exception as failure:  # whatever a peer raises is its result
+            row = {"skipped": (str(failure).strip() or type(failure).__name__).splitlines()[0]}
         print(MARK + json.dumps(row), flush=True)
 
 
 def _run(
-    be: Backend, contender: Contender, case: problem.Case, reference: problem.Reference, job: Any
+    be: Backend, contender: Contender, case: problem.Case, reference: Reference, job: Any
 ) -> dict[str, Any]:
     if (needed := (contender.copies + 1) * case.bytes) > 0.8 * be.free_memory():
         return {"skipped": f"needs about {needed / 1e9:.1f} GB of memory"}
     X, y = problem.generate(case)
-    setup = Setup(be, be.from_numpy(X), be.from_numpy(y), reference.rate, job["epochs"])
+    setup = Setup(be, be.from_numpy(X), be.from_numpy(y), case.ridge, reference.rate, job["epochs"])
     if setup.X.dtype.itemsize != X.itemsize:
         return {"skipped": f"the device has no {case.dtype}"}
     call = _synchronised(be, contender.prepare(setup))
     row = measure.timings(call, job["budget"])
     (intercept, coef), row["memory"] = _peak(be, call)
     if contender.task != "yardstick":
-        theta = np.r_[float(intercept), be.to_numpy(coef)]
-        error = problem.error(theta, getattr(reference, contender.task), X)
+        theta = np.vstack([be.to_numpy(x).reshape(-1, case.targets) for x in (intercept, coef)])
+        off_by = error(theta, getattr(reference, contender.task), X)
         row |= {
-            "error": error if math.isfinite(error) else None,
-            "wrong": not error <= _TOLERANCE[case.dtype],
+            "error": off_by if math.isfinite(off_by) else None,
+            "wrong": not off_by <= _TOLERANCE[case.dtype],
         }
     return row
 

@@ -220,10 +220,12 @@ def bench(
     backends: Annotated[str, Option(help="Of numpy, torch, jax and cupy; by default all.")] = "",
     devices: Annotated[str, Option(help="Such as cpu,cuda; by default those present.")] = "",
     solvers: Annotated[str, Option(help="Such as normal_equation,lstsq; by default all.")] = "",
-    condition: Annotated[float, Option(help="Of the columns.")] = 1.0,
+    condition: Annotated[float, Option(help="Of the columns; 1 for independent ones.")] = 30.0,
+    targets: Annotated[int, Option(help="The columns of y.")] = 1,
+    ridge: Annotated[float, Option(help="The penalty, as scikit-learn's alpha.")] = 0.0,
     epochs: Annotated[int, Option(help="For the solvers that run a fixed number.")] = 20,
     json_file: Annotated[Path | None, Option("--json", help="Write the results here.")] = None,
-    plot: Annotated[Path | None, Option(help="Draw time against m and n here.")] = None,
+    plot: Annotated[Path | None, Option(help="Draw the times and the winners here.")] = None,
 ) -> None:
     """Compare backends, solvers and peers on this machine."""
     _check_outputs([], [json_file, plot], picture=plot)
@@ -233,9 +235,8 @@ def bench(
         data, picture = (
             path and outputs.enter_context(replacing(path)) for path in (json_file, plot)
         )
-        results = xpfit.bench(
-            _sizes(m, "--m"), _sizes(n, "--n"), **names, condition=condition, epochs=epochs
-        )
+        task: Any = {"condition": condition, "targets": targets, "ridge": ridge, "epochs": epochs}
+        results = xpfit.bench(_sizes(m, "--m"), _sizes(n, "--n"), **names, **task)
         print(results)
         if data:
             results.save(data)
