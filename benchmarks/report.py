@@ -168,6 +168,21 @@ def nist():
     return table(["Set", *sets["filip"]], rows)
 
 
+def errors():
+    rows = [
+        [
+            row["name"],
+            f"{row['condition']:,.0f}",
+            *(f"{row[key]:.0e}" for key in ("likely", "true")),
+            str(row["passes"]),
+            f"{row['final']:.0e}",
+        ]
+        for row in results("errors")
+    ]
+    heading = ["Columns", "Condition", "Likely error", "True error", "Passes", "Error of the fit"]
+    return table(heading, rows)
+
+
 def machine():
     found = results("plain")["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in found["versions"].items())
@@ -183,6 +198,7 @@ TABLES = {
     "by-backend": by_backend,
     "features": features,
     "nist": nist,
+    "errors": errors,
     "machine": machine,
 }
 TABLES |= {"float64": lambda: grid("float64"), "float32": lambda: grid("float32")}
