@@ -14,7 +14,7 @@ import pytest
 from command import BODY, CLEAN, FRAME, HEADER, assert_the_clean_fit, written
 from libraries import assert_close
 
-from xpfit._cli import delimited, stream, table
+from xpfit._cli import delimited, ledger, stream, table
 
 LIMITS = {
     "short": [],
@@ -30,6 +30,7 @@ LIMITS["streamed"] = [
     *LIMITS["in pieces"],
     (stream, "_BATCH_CELLS", 1),
     (stream, "_BATCH_ROWS", 25),
+    (ledger, "_HEAD", 40),
 ]
 LINES = CLEAN.splitlines(keepends=True)
 
@@ -231,6 +232,15 @@ def by_groups(label, last, statistic="sum"):
     return HEADER + "\n" + "".join(groups) + with_footer(FRAME[:], **{last: statistic})
 
 
+def in_runs(lengths, top=False):
+    """With an unlabelled sum for each run of rows."""
+    text, start = HEADER + "\n", 0
+    for stop in np.cumsum(lengths):
+        rows, total = LINES[start + 1 : stop + 1], with_footer(FRAME[start:stop], **{"": "sum"})
+        text, start = text + "".join([total, *rows] if top else [*rows, total]), stop
+    return text
+
+
 @cases(
     ("content", "choices", "left_out"),
     {
@@ -306,6 +316,15 @@ def by_groups(label, last, statistic="sum"):
         "a spreadsheet's subtotals": (by_groups("{} Total", "Grand Total"), [0], 5),
         "subtotals in another language": (by_groups("{} Ergebnis", "Gesamtergebnis"), [0], 5),
         "subtotals with no label": (by_groups("", "Total"), [0], 5),
+        "a pivot table's subtotals, above their rows": (in_runs([20, 20, 20], top=True), [0], 3),
+        "subtotals of one row and of two": (in_runs([2, 1, 17, 20, 20]), [0], 5),
+        "subtotals of pairs": (in_runs([2] * 30, top=True), [0], 30),
+        "the world among its countries": (inserted(SUMMED.format(FRAME.sum(), "World")), [0], 1),
+        "a mean, and then a sum": (with_footer(Mittel="mean", Summe="sum"), [0], 2),
+        "a mean alone": (with_footer(Moyenne="mean"), [0], 1),
+        "years below the names": (inserted("2023,,2023,2024", 2), [0], 0),
+        "thousands below the names": (inserted("'000,,$000,$000", 2), [0], 0),
+        "numbers below the names": (inserted("(1),,(2),(3)", 2), [0], 0),
         "a spreadsheet's averages": (by_groups("{} Average", "Grand Average", "mean"), [0], 5),
         "the world first": (inserted(SUMMED.format(FRAME.sum(), "World"), 2), [0], 1),
         "a sum and a mean in German": (with_footer(Summe="sum", Mittel="mean"), [0], 2),
@@ -717,3 +736,23 @@ def test_a_missing_cell_of_one_column_is_not_the_category_named_na(cli, fit):
 def test_categories_are_counted_in_all_the_rows_when_a_text_column_is_left_out(fit):
     rows = "".join(f"{'ab'[i // 580]},k{i // 5},{i % 7}\n" for i in range(600))
     assert "one category" not in " ".join(fit("group,note,y\n" + rows)["notes"])
+
+
+def test_a_word_beside_the_table_is_no_label(fit):
+    notes = [""] * 58 + ["Sum", "Average"]
+    assert_the_clean_fit(fit(with_note(notes).replace("note", "")), 0)
+    named = FRAME.assign(note=notes).set_axis([f"shop {i}" for i in range(60)]).rename_axis("shop")
+    assert_the_clean_fit(fit(named.to_csv(), "--drop", "note"), 0)
+
+
+def test_doses_in_triplicate_are_no_totals(fit):
+    doses = np.repeat([0, 10, 30, 100], 3)
+    text = pd.DataFrame({"dose": doses, "y": (5 + 0.4 * doses + FRAME.a[:12]).round(2)})
+    assert fit(text.to_csv(index=False))["rows"] == 12
+
+
+def test_points_that_may_group_thousands(fit):
+    text = "x;y\n632;1\n1.550;2\n2.010;4\n"
+    thousands, decimals = (following_the_advice(fit, text, [choice]) for choice in (0, 1))
+    assert_close(thousands["coef"]["x"], np.polyfit([632, 1550, 2010], [1, 2, 4], 1)[0])
+    assert_close(decimals["coef"]["x"], np.polyfit([632, 1.55, 2.01], [1, 2, 4], 1)[0])

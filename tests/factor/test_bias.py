@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from libraries import host
 from oracles import exact
 
 import xpfit
+from xpfit._bench.reference import reference
 
 M = 6000
 
@@ -39,6 +41,14 @@ def waves(rng, gap):
     return mixed(rng, np.cos(np.linspace(0, np.pi, M)[:, None] * [1, 2, 3]), gap)
 
 
+def a_period_that_divides_a_run(rng, gap):
+    return plain(rng, gap)[np.arange(M) % 128]
+
+
+def gaps_filled_with_a_constant(rng, gap):
+    return np.where(rng.random((M, 1)) < 0.45, -0.01, plain(rng, gap))
+
+
 def a_stretch_of_sentinels(rng, gap):
     X = plain(rng, gap)
     X[1000:1040] = rng.uniform(5, 30)
@@ -51,6 +61,7 @@ def sorted_indicators(rng, gap):
 
 
 KINDS = [plain, two_values, one_decimal, steps, waves, a_stretch_of_sentinels, sorted_indicators]
+KINDS += [a_period_that_divides_a_run, gaps_filled_with_a_constant]
 
 
 @pytest.mark.usefixtures("as_if_large")
@@ -68,3 +79,17 @@ def test_the_promise_holds_on_both_sides_of_one_pass(kind, dtype, promise, passe
         counts.add(len(passes))
     assert max(counts) > 1
     assert 1 in counts or dtype == np.float32
+
+
+@pytest.mark.parametrize(("dtype", "promise"), [(np.float64, 1e-12), (np.float32, 1e-5)])
+def test_equal_weights_on_many_skewed_columns(lib, dtype, promise):
+    rng = np.random.default_rng(0)
+    if dtype == np.float64:  # shares of a whole, less one
+        X = rng.dirichlet(np.ones(101), 20_000)[:, :100]
+    else:
+        X = rng.exponential(size=(60_000, 100)).astype(dtype)
+    y = (X.sum(axis=1) * rng.normal(1, 0.003, len(X))).astype(dtype)
+    truth, spread = np.array(reference(X, y, 0.0, 0).fit)[1:, 0], X.std(axis=0)
+    fit = lib.solve(X, y, np.full(len(X), 1 / len(X)), dtype=dtype)
+    size = max(np.linalg.norm(truth * spread), y.std())
+    assert np.linalg.norm((host(fit.coef) - truth) * spread) <= promise * size

@@ -8,7 +8,8 @@ import numpy as np
 
 from xpfit._backends import Native
 from xpfit._cli.block import Block
-from xpfit._cli.ledger import FOOTER, Ledger, alike, is_convincing
+from xpfit._cli.ledger import FOOTER, Ledger, Sums, alike
+from xpfit._cli.subtotals import is_convincing
 from xpfit._cli.totals import Label, Totals, as_runs
 from xpfit._errors import listed
 from xpfit._model.recipe import Column
@@ -53,12 +54,15 @@ class Findings(NamedTuple):
 
 
 class Audit:
-    """It sees the rows of data. Its census has seen the closing totals too."""
+    """It sees the rows of data. Its census has seen the closing totals too.
 
-    def __init__(self, columns: Sequence[Column], census: Census) -> None:
+    It finds enough totals to stop at or, at some cost in memory, ``every`` one.
+    """
+
+    def __init__(self, columns: Sequence[Column], census: Census, *, every: bool) -> None:
         self._numeric = np.array([column.levels is None for column in columns])
         self._first_column = [j for j, x in enumerate(columns) if x.place == 0 and x.levels is None]
-        self._census, self._ledger = census, Ledger(int(self._numeric.sum()))
+        self._census, self._ledger = census, Ledger(int(self._numeric.sum()), every=every)
         self._last_rows = list[int]()
         self._misplaced = set[int]()  # rows with a label in place of a number
         self._proven = set[tuple[str, int]]()  # families with a row that sums up those above it
@@ -115,20 +119,25 @@ class Audit:
 
     def _findings(self) -> Findings:
         census, last_row = self._census, self._last_rows[-1]
-        labels = self._by_labels()
-        recurring = {label for label in labels if census.counts[label] > 1}
         sums = self._ledger.sums_of_others()
-        if any(census.first_rows[label] in sums[:1] for label in labels):  # labels are surer
-            sums = [row for row in sums if row == last_row]
-        rows = {*sums, *self._misplaced, *(census.first_rows[x] for x in labels - recurring)}
-        return Findings(rows, self._footer(rows), recurring)
+        labels = self._by_labels(sums)
+        recurring = {label for label in labels if census.counts[label] > 1}
+        rows = {*sums.rows, *self._misplaced, *(census.first_rows[x] for x in labels - recurring)}
+        ends_in_a_total = any(
+            x.says_total and census.first_rows[x] > last_row for x in census.counts
+        )
+        is_over = set() if ends_in_a_total and sums.rows else rows - sums.heading
+        return Findings(rows, self._footer(is_over), recurring)
 
-    def _by_labels(self) -> set[Label]:
-        counts, rows, families = self._census.counts, self._ledger.count, set(self._proven)
-        fitted = {x for x in counts if self._census.first_rows[x] <= self._last_rows[-1]}
+    def _by_labels(self, by_sums: Sums) -> set[Label]:
+        counts, rows, first_rows = self._census.counts, self._ledger.count, self._census.first_rows
+        families = {x.family for x in counts if x.may_add and first_rows[x] in by_sums.rows}
+        grand = [x for x in counts if x.word.lower().startswith("grand ") and x.is_sure]
+        families |= self._proven | {(f"* {x.word.lower().split()[1]}", x.column) for x in grand}
+        fitted = {x for x in counts if first_rows[x] <= self._last_rows[-1]}
         for family, sums in self._sums_by_family.items():
             # Totals above their rows are half of everything, or a third beside a grand total.
-            parts = 3 if any(x.word.lower().startswith("grand") for x in fitted) else 2
+            parts = 3 if fitted & {*grand} else 2
             are_few = 3 * sum(counts[x] for x in counts if x.family == family) <= rows
             if are_few and alike(sums, self._ledger.sums / parts).mean() >= 0.5:
                 families.add(family)
@@ -136,7 +145,8 @@ class Audit:
         found |= {label for label in counts if counts[label] == 1 and self._stands_out(label)}
         for run in self._census.runs():
             are_few = counts[run[0]] == 1 or 3 * len(run) * counts[run[0]] < 2 * rows
-            if are_few and any(label.is_mean for label in run):
+            are_ratings = counts[run[0]] > 1 and sum(x.is_sure or not x.may_add for x in run) < 2
+            if are_few and not are_ratings and any(label.is_mean for label in run):
                 found.update(run)
         return found & fitted
 

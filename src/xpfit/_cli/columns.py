@@ -17,7 +17,8 @@ from xpfit._model.recipe import Column, Recipe
 MOST_CATEGORIES = 100
 MOST_IF_ASKED = 5000
 _INDEX = re.compile(
-    r"(?i:unnamed: ?\d+|index|(.*[ _.])?id|row( ?(id|no\.?|number))?|no\.?|#)|.*[a-z]I[dD]"
+    r"(?i:unnamed: ?\d+|index|(.*[ _.])?id|row( ?(id|no\.?|number))?"
+    r"|(s\.? ?)?no\.?|nr\.?|#|obs|rownames|\.{3}1)|.*[a-z]I[dD]"
 )
 
 
@@ -80,6 +81,8 @@ def choose(
             raise ValueError(message)
         elif kind != "nothing" or (header and header[j]):
             table.note(f"Column {names[j]!r} is left out: it holds {kind}.")
+    for column in (x for x in (*columns, goal) if x.levels is None):
+        _refuse_points_that_may_group(table, column.name, sample[column.place])
     if table.dialect.totals == "drop" and table.totals is None:
         table.totals, table.notes = stream.totals_of(table, [*columns, goal]), notes
         return choose(table, target, features, drop, categorical, degree)  # they swayed the kinds
@@ -115,6 +118,19 @@ def _kind(table: Table, j: int, sample: Sequence[str], *, asked: bool = True) ->
     if 2 * cells.count_measures(distinct) > max(len(distinct), 10):
         return "numbers"
     return "identifiers or free text" if many or len(distinct) == len(present) > 2 else "categories"
+
+
+def _refuse_points_that_may_group(table: Table, name: str, sample: Sequence[str]) -> None:
+    """No format for decimals writes both 1.550 and 632, but German thousands look so."""
+    if table.delimiter in (None, ",") or table.dialect.decimal_comma:
+        return
+    pointed = [cell for cell in sample if "." in cell]
+    whole = [cell for cell in sample if re.fullmatch(r"-?[1-9]\d\d?", cell)]
+    if pointed and whole and all(re.fullmatch(r"-?[1-9]\d{0,2}\.\d{3}", x) for x in pointed):
+        raise ValueError(
+            f"column {name!r} has both {pointed[0]} and {whole[0]}. If the points group thousands, "
+            "pass --decimal-comma --strip '.'; if they are decimal, just --decimal-comma"
+        )
 
 
 def _figures(table: Table, j: int, distinct: Sequence[str], many: bool) -> set[str]:

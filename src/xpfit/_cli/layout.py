@@ -19,6 +19,7 @@ ALIGN = (
     "If the name that is lacking or extra is the last, pass --align-header left; "
     "if it is the first, --align-header right"
 )
+_THOUSANDS = re.compile(r"\D*000\D*")
 _KEY = re.compile(r"(?i)id|index|row|no\.?|name|i|n|t|time|step|epoch|frame|trial|sample|day|rank")
 
 
@@ -69,6 +70,21 @@ class _Body(NamedTuple):
         named = named or _counts_columns(record)
         return named and len(record) >= self.width - 1 and not self.is_title(record)
 
+    def is_subheading(self, record: Record) -> bool:
+        """Figures below the names that give each column a number, a year or a unit of thousands."""
+        cells = [record[j] for j in self.numeric if j < len(record)]
+        others = [row for row in self.rows if row != record]
+        below = [cell for j in self.numeric for cell in _at(others, j)]
+        if len(cells) < 2 or len(below) < 3 * len(cells):
+            return False
+        counts = [[f"{j + 1}" for j in places] for places in (range(len(cells)), self.numeric)]
+        in_brackets = cells in [[f"({number})" for number in numbers] for numbers in counts]
+        stands_apart = max(map(len, record)) == 1 < min(map(len, below))
+        numbered = cells in counts and len(cells) > 2 and stands_apart
+        years_are_rare = 10 * sum(bool(YEAR.fullmatch(cell)) for cell in below) < len(below)
+        dated = all(map(YEAR.fullmatch, cells)) and "" in record and years_are_rare
+        return in_brackets or numbered or dated or all(map(_THOUSANDS.fullmatch, cells))
+
 
 def _counts_columns(record: Record) -> bool:
     return len(record) > 2 and all(cell == f"({j + 1})" for j, cell in enumerate(record))
@@ -87,6 +103,10 @@ def find(records: Sequence[Record], dialect: Dialect) -> Layout:
     titles = list(itertools.takewhile(lambda place: body.is_title(records[place]), above))
     headers = [place for place in above if body.is_header(records[place])]
     headers[1:] = [place for place in headers[1:] if not body.shares_a_word(records[place])]
+    last_header = max(headers, default=(dialect.header_row or len(records)) - 1)
+    following = [place for place in filled if place > last_header][:1]
+    if following and dialect.totals != "keep" and body.is_subheading(records[following[0]]):
+        above, headers = sorted({*above, *following}), headers + following
     if dialect.header_row == 0:
         headers = titles = []
     elif dialect.header_row:  # further rows of a header are passed over

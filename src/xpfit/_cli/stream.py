@@ -39,7 +39,8 @@ class Pass:
         self.left_out = 0
         self.converter, self._closing = Converter(table, columns), Closing(table)
         is_open = columns and table.dialect.fitting and table.totals is None
-        self.audit = Audit(columns, self._closing.census) if is_open else None
+        every = table.dialect.totals == "drop"
+        self.audit = Audit(columns, self._closing.census, every=every) if is_open else None
 
     def rows(self) -> Iterator[Block]:
         """The rows of data."""
@@ -132,7 +133,7 @@ class Pass:
         block = block._replace(values=values)
         if table.dialect.fitting and table.dialect.totals != "keep":
             worded = {0, *table.layout.text} - plain - (table.typed or set())
-            block = block._replace(labels=totals.labels(block, worded))
+            block = block._replace(labels=totals.labels(block, worded, table.layout))
         if table.typed is None and table.layout.width > 1:  # in a single column, a blank is a gap
             block = self._without_fillers(block, plain)
         return block, len(whole.rows)

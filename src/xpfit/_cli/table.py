@@ -32,6 +32,7 @@ class Table:
     dialect: Dialect
     typed: frozenset[int] | None = None  # in Parquet, the columns that hold numbers and not text
     index: frozenset[int] = frozenset()  # columns that the file itself declares to be row labels
+    delimiter: str | None = None  # of a text file
     notes: list[str] = field(default_factory=list)
     totals: Totals | None = field(init=False)  # the rows to leave out, once that is settled
 
@@ -108,7 +109,7 @@ def _text(path: Path, dialect: Dialect) -> Table:
         with delimited.decoded(path, dialect) as file:
             yield from (functools.partial(parsed, text) for text in syntax.pieces(file, size))
 
-    return Table(pieces, found, dialect)
+    return Table(pieces, found, dialect, delimiter=syntax.delimiter)
 
 
 def _workbook(path: Path, dialect: Dialect) -> Table:

@@ -6,10 +6,12 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from xpfit._backends import Native
 from xpfit._cli.block import Block
+from xpfit._cli.layout import Layout
 
 _REMARK = r"[.:*]?( ?\(.*\))?"
 _MEAN, _SUM = r"means?|median|averages?|avg", r"(sub[ -]?)?totals?|sum"
@@ -70,12 +72,13 @@ def _reads(pattern: str, word: str) -> bool:
     return bool(re.fullmatch(pattern, word, re.IGNORECASE))
 
 
-def labels(block: Block, columns: set[int]) -> Native:
+def labels(block: Block, columns: set[int], layout: Layout) -> Native:
     """Each row's ``Label`` in one of these columns, or None."""
     found, is_open = np.full(len(block.rows), None), np.ones(len(block.rows), bool)
     for j in sorted(columns):
         column = block.cells.column(j)
-        if (matches := pc.match_substring_regex(column, _ANY).to_numpy() & is_open).any():
+        matches = pc.match_substring_regex(column, _ANY).to_numpy() & is_open
+        if matches.any() and (matches := matches & ~_are_remarks(block, j, layout)).any():
             cells = pc.utf8_trim_whitespace(column.filter(matches)).combine_chunks()
             cells = cells.dictionary_encode()
             known = [Label(word, j) for word in cells.dictionary.to_pylist()]
@@ -83,6 +86,16 @@ def labels(block: Block, columns: set[int]) -> Native:
             # An N that means no must not hide a Total further right.
             is_open[matches] = np.array([not x.may_add for x in known])[cells.indices]
     return found if found.astype(bool).any() else None
+
+
+def _are_remarks(block: Block, j: int, layout: Layout) -> Native:
+    """Right of the figures, a word is no label if its column has no name, or its row has one."""
+    if {*range(j)} <= {*layout.text}:
+        return np.False_
+    if layout.header and not layout.header[j]:
+        return np.True_
+    named = pc.not_equal(block.cells.column(0).cast(pa.string()), "").fill_null(False).to_numpy()
+    return named & (0 in layout.text)
 
 
 class Totals(NamedTuple):

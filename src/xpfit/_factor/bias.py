@@ -12,7 +12,8 @@ from xpfit._floats import twofold
 from xpfit._floats.precision import is_double, tiny
 
 SHORT = 64  # so many rows leave no time for errors to pile up
-_WORST, _OF_SLOW = 16.0, 4.0
+_WORST, _OF_ECHOES = 16.0, 4.0
+_LAGS = (1, tuning.LONG_RUN)  # the next row, and the same row of a later run
 
 
 def of_values(rows: Rows, shift: Shift, dtype: Any, squares: Array) -> Array:
@@ -20,22 +21,27 @@ def of_values(rows: Rows, shift: Shift, dtype: Any, squares: Array) -> Array:
 
     Adding the same inexact product again and again errs the same way each time, while different
     values err independently. So the factor goes with √Σ p², where p is each value's share of the
-    squares. In a column that changes slowly, terms of one sign pile up. And the rows that a sample
-    misses may hold anything, so their share of the squares counts too.
+    squares or of the rows. Where a row echoes the one before, terms of one sign pile up, and where
+    a run echoes another, so do their errors. And the rows that a sample misses may hold anything,
+    so their share of the squares counts too.
     """
     be, xp = rows.backend, rows.backend.xp
-    values, following = (_columns(sampled(rows, first), shift, dtype) for first in (0, 1))
+    values = _columns(sampled(rows), shift, dtype)
     sampled_squares, peaks = be.squares(values), be.peaks(values)
 
     ordered = xp.sort(values * twofold.fitting(be, peaks, 8), axis=-2, stable=False)
     of_repeats = _WORST * xp.sqrt(_collisions(be, ordered))
-    changes = be.squares(following - values[..., : following.shape[-2], :])
-    of_pace = xp.where(changes < sampled_squares / 2, _OF_SLOW, xp.ones_like(changes))
+    of_echoes = xp.ones_like(peaks)
+    for lag in (lag for lag in _LAGS if 2 * lag <= rows.X.shape[-2]):
+        later = _columns(sampled(rows, lag), shift, dtype)
+        earlier = values[..., : later.shape[-2], :]
+        echoes = be.squares(later - earlier) < be.squares(earlier) / 2
+        of_echoes = xp.where(echoes, _OF_ECHOES, of_echoes)
     seen = (sampled_squares - peaks**2) * (rows.X.shape[-2] / values.shape[-2])  # not by one row
     missed = xp.where(seen < squares, 1 - seen / (squares + tiny(be)), 0.0)
     by_chance = 3.4 / math.sqrt(values.shape[-2])  # as a sample of normal values may miss
     of_the_unseen = 2 * _WORST * (missed - by_chance)
-    return xp.clip(xp.maximum(xp.maximum(of_repeats, of_pace), of_the_unseen), max=_WORST)
+    return xp.clip(xp.maximum(xp.maximum(of_repeats, of_echoes), of_the_unseen), max=_WORST)
 
 
 def to_count(be: Backend, factors: Array, dtype: Any) -> Array:
@@ -52,6 +58,7 @@ def _collisions(be: Backend, values: Array) -> Array:
     """Σ p² over the sorted values that are not whole, from the pairs of them that are equal."""
     xp, count = be.xp, values.shape[-2]
     shares = values * values / (be.squares(values) + tiny(be))
+    shares = xp.clip(shares, min=1 / count)  # a small term rounds a sum as much as a large one
     of_a_pair = xp.where(xp.round(values) == values, 0.0, shares * shares)
     total = xp.zeros_like(values[..., :1, :])
     for lag in (lag for lag in (1, 3, 9, 27, 81) if lag < count):

@@ -52,8 +52,26 @@ def with_likely_error(be: Backend, gram: Gram, system: System) -> System:
     by_b = (xp.maximum(of_x, of_y) * gram.xy / norms.mT) ** 2
     by_cancelling = (of_x**2 / 16) ** 2 * (be.squares(theta) + system.y_norm**2)
     inflation = be.squares(system.inverse.mT) * norms**2
-    error = eps(be) * system.stretch * xp.sqrt(inflation @ (by_G + by_b + by_cancelling))
+    of_entries = system.stretch**2 * (inflation @ (by_G + by_b + by_cancelling))
+    error = eps(be) * xp.sqrt(of_entries + _of_centring(be, system, norms, theta, of_x, inflation))
     return system._replace(likely_error=xp.where(xp.isfinite(system.error), error, math.inf))
+
+
+def _of_centring(
+    be: Backend, system: System, norms: Array, theta: Array, growth: Array, inflation: Array
+) -> Array:
+    """What the errors in Σw and Σw x add, each of which goes into many entries of G.
+
+    Let μ be the standardised means about the shift, and l = |μᵀθ| + |ȳ|. An error in Σw, of a few
+    eps, moves θ by l G⁻¹μ. Those in Σw x add gᵢ μᵢ l to each entry of e.
+    """
+    xp, centre, n = be.xp, system.factor.centre, norms.shape[-1]
+    offset = centre.offset * xp.sqrt(centre.weight)
+    means = offset[..., :n] / norms
+    level = xp.abs(means @ theta) + xp.abs(offset[..., n:])
+    moved = norms.mT * (system.inverse @ (offset[..., :n] @ system.inverse).mT)
+    of_sums = system.stretch**2 * (inflation @ (growth * means.mT) ** 2)
+    return (4**2 * be.squares(moved) + of_sums) * level**2
 
 
 def _growth(be: Backend, found: Moments) -> Array:

@@ -48,7 +48,8 @@ def squares(block: Rows, shift: Shift, dtype: Any) -> Squares:
 
 
 def products(block: Rows, shift: Shift, dtype: Any) -> Products:
-    return _products(block.backend, shifted(block, shift, dtype))
+    rows = shifted(block, shift, dtype)
+    return _with_exact_weight(block, rows.ones, _products(block.backend, rows))
 
 
 def whitened_products(block: Rows, shift: Shift, dtype: Any, by: Whitening) -> Products:
@@ -63,14 +64,28 @@ def joint_products(block: Rows, shift: Shift, dtype: Any) -> Products:
     """The same as `products`, cut from the Gram matrix of [X y 1]."""
     be, n = block.backend, block.X.shape[-1]
     columns = [(block.X, shift.X), (block.y, shift.y)]
-    gram = be.joint_gram(columns, weighted_ones(block, dtype), block.weights is not None)
+    ones = weighted_ones(block, dtype)
+    gram = be.joint_gram(columns, ones, block.weights is not None)
     totals = Totals(
         weight=gram[..., -1:, -1:],
         x=gram[..., -1:, :n],
         y=gram[..., -1:, n:-1],
         yy=be.copied(be.diagonal_of(gram[..., n:-1, n:-1])),
     )
-    return Products(totals, gram[..., n:-1, :n].mT, (gram[..., :n, :n],))
+    found = Products(totals, gram[..., n:-1, :n].mT, (gram[..., :n, :n],))
+    return _with_exact_weight(block, ones, found)
+
+
+def _with_exact_weight(block: Rows, ones: Array, found: Products) -> Products:
+    """Centring spreads the error of Σw over every entry alike, so it takes a careful sum.
+
+    A product would leave tens of eps in it if the weights are equal.
+    """
+    if block.weights is None:
+        return found
+    be, roots = block.backend, block.backend.cast(ones)
+    weight = be.xp.zeros_like(found.totals.weight) + be.xp.sum(roots**2, axis=-2, keepdims=True)
+    return found._replace(totals=found.totals._replace(weight=weight))
 
 
 def _products(be: Backend, block: Shifted) -> Products:

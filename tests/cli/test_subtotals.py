@@ -1,0 +1,52 @@
+import numpy as np
+import pytest
+
+from xpfit._cli.subtotals import subtotals
+
+
+def sales(rng, rows):
+    units = rng.lognormal(4, 1, rows)
+    return np.column_stack(
+        [units * rng.uniform(1, 3, rows), units, units * rng.normal(12, 2, rows)]
+    )
+
+
+def with_sums(parts):
+    return np.vstack([row for part in parts for row in (part, part.sum(axis=0))])
+
+
+@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("digits", [0, 2])
+def test_sums_of_figures_that_were_then_rounded(seed, digits):
+    rng = np.random.default_rng(seed)
+    sizes = rng.integers(2, 12, 6)
+    table, places = with_sums([sales(rng, size) for size in sizes]), np.cumsum(sizes + 1) - 1
+    assert sorted(subtotals(table.round(digits)).below) == places.tolist()
+    assert sorted(subtotals(table[::-1].round(digits)).above) == sorted(len(table) - 1 - places)
+
+
+def test_months_within_quarters_within_years():
+    months = sales(np.random.default_rng(0), 24).round(1).reshape(2, 4, 3, 3)
+    table = np.vstack([x for year in months for x in (with_sums(year), year.sum(axis=(0, 1)))])
+    assert sorted(subtotals(table).below) == [3, 7, 11, 15, 16, 20, 24, 28, 32, 33]
+
+
+def test_a_sum_that_counts_a_withheld_row():
+    table = with_sums(sales(np.random.default_rng(0), 32).round(2).reshape(4, 8, 3))
+    assert sorted(subtotals(np.delete(table, 2, axis=0)).below) == [7, 16, 25, 34]
+
+
+@pytest.mark.parametrize("rows", [8, 40, 3000])
+def test_plain_tables_have_none(rows):
+    rng = np.random.default_rng(0)
+    for _ in range(3000 // rows + 3):
+        counts = rng.integers(1, 30, rows)
+        priced = np.column_stack([counts, 3.5 * counts])
+        for table in (sales(rng, rows).round(), rng.poisson(3, (rows, 3)) * 1.0, priced):
+            assert subtotals(table) == ([], [])
+
+
+@pytest.mark.parametrize("ratio", [2, 0.5, (1 + 5**0.5) / 2])
+def test_nor_has_a_progression(ratio):
+    powers = np.round(1000 * ratio ** np.arange(12.0), 3)
+    assert subtotals(np.column_stack([powers, 7 * powers])) == ([], [])
