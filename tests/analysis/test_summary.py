@@ -83,6 +83,7 @@ def test_an_r2_that_is_not_centred_says_so():
 
 
 @pytest.mark.filterwarnings("ignore::xpfit.RankWarning")
+@pytest.mark.many_shapes
 def test_there_is_no_band_outside_the_span_of_the_data(lib):
     a, y = problem(n=1)
     found, peer = summarise(lib, np.hstack([a, 2 * a]), y), sm.OLS(y, sm.add_constant(a)).fit()
@@ -200,6 +201,7 @@ def test_names_stay_text():
         xpfit.summary(found.fit, X, y, cov="HC9")
 
 
+@pytest.mark.many_shapes
 def test_rows_of_the_data_keep_its_dependence_whatever_the_columns_sizes(lib):
     rng = np.random.default_rng(0)
     parts, y = rng.integers(0, [1e6, 2], (300, 2)) * 1.0, rng.standard_normal(300)

@@ -11,6 +11,7 @@ import xpfit
 
 
 @pytest.mark.parametrize(("m", "folds"), [(61, 2), (61, 7), (200_003, 4)])
+@pytest.mark.many_shapes
 def test_cross_validate(lib, m, folds):
     (X, y), w = problem(m, 4, condition=100), 1 + np.arange(m) % 3.0
     found = xpfit.cross_validate(lib(X), lib(y), folds, weights=lib(w), ridge=0.5)

@@ -82,6 +82,7 @@ def test_the_promise_holds_on_both_sides_of_one_pass(kind, dtype, promise, passe
 
 
 @pytest.mark.parametrize(("dtype", "promise"), [(np.float64, 1e-12), (np.float32, 1e-5)])
+@pytest.mark.many_shapes
 def test_equal_weights_on_many_skewed_columns(lib, dtype, promise):
     rng = np.random.default_rng(0)
     if dtype == np.float64:  # shares of a whole, less one

@@ -131,6 +131,7 @@ def test_running_out_keeps_the_last_iterate(lib):
 
 @pytest.mark.parametrize("shape", [(60, 4), (6, 9)])
 @pytest.mark.parametrize("standardize", [False, True])
+@pytest.mark.many_shapes
 def test_a_start_continues_a_run(lib, shape, standardize):
     X, y = map(lib, problem(*shape, offset=1))
     options = {"learning_rate": 0.05, "tol": 0, "standardize": standardize, "ridge": 0.5}

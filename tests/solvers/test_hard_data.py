@@ -32,6 +32,7 @@ def assert_as_good_as_lapack(case, fit):
     assert_close(fit.loss, cost, 0.01, slack)
 
 
+@pytest.mark.many_shapes
 def test_gaussian_basis_functions(lib_or_jit):
     case = basis_functions("gaussian", 200, 100, 0.003)
     assert_as_good_as_lapack(case, lib_or_jit.solve(case.X, case.y))
@@ -115,6 +116,7 @@ def test_long_sparse_columns_of_one_value():
 
 
 @pytest.mark.parametrize("seed", range(3))
+@pytest.mark.many_shapes
 def test_wide_rows_of_a_high_condition(lib, seed):
     rng = np.random.default_rng(seed)
     left, right = (np.linalg.qr(rng.standard_normal((size, 8)))[0] for size in (8, 30))
@@ -124,6 +126,7 @@ def test_wide_rows_of_a_high_condition(lib, seed):
 
 @pytest.mark.parametrize("ridge", [0.0, 1e-2])
 @pytest.mark.parametrize(("size", "gap"), [(300, 0), (1e5, 0), (1e9, 1e-5), (1e13, 2e-7)])
+@pytest.mark.many_shapes
 def test_wide_rows_whose_large_columns_are_nearly_dependent(lib, size, gap, ridge):
     """The least norm then hinges on those columns' last digits."""
     rng = np.random.default_rng(0)
@@ -140,6 +143,7 @@ def test_one_heavy_row_and_a_large_offset(lib, row):
     assert case.error(host(lib.solve(X, y, case.weights).coef)) <= 1e-12
 
 
+@pytest.mark.many_shapes
 def test_a_ridge_path_of_a_high_condition(lib):
     (X, y), ridges = problem(condition=1e7), [0, 1e-12, 1e-6]
     path = xpfit.ridge_path(lib(X), lib(y), ridges)
@@ -157,6 +161,7 @@ def test_a_stream_with_no_intercept_an_offset_and_zero_weights(library, offset):
 
 
 @pytest.mark.parametrize("scale", [1e6, 1e7])
+@pytest.mark.many_shapes
 def test_leaving_out_wide_rows_that_dwarf_the_ridge(lib, scale):
     rng, ridges = np.random.default_rng(0), [0.1, 1.0, 10.0]
     X, y = scale * rng.standard_normal((12, 30)), rng.standard_normal(12)

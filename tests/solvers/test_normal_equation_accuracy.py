@@ -66,9 +66,9 @@ def test_the_exact_solution(lib_or_jit, kind, dtype, conditions, limit):
     ("kind", "condition", "dtype", "limit"),
     [
         ("sorted", 1e8, np.float64, 1e-12),
-        ("weights", 1e3, np.float64, 1e-12),
+        pytest.param("weights", 1e3, np.float64, 1e-12, marks=pytest.mark.many_shapes),
         ("few values", 1, np.float32, 1e-5),
-        ("heavy tails", 1e3, np.float32, 1e-5),
+        pytest.param("heavy tails", 1e3, np.float32, 1e-5, marks=pytest.mark.many_shapes),
     ],
 )
 def test_a_million_rows(lib, kind, condition, dtype, limit):
@@ -80,6 +80,7 @@ def test_a_million_rows(lib, kind, condition, dtype, limit):
 @pytest.mark.parametrize(
     ("dtype", "condition"), [(np.float64, 1e10), (np.float64, 1e12), (np.float32, 3e4)]
 )
+@pytest.mark.many_shapes
 def test_beyond_the_promised_condition(lib, kind, dtype, condition):
     X, y, w, truth = hard(kind, 3000, condition, dtype)
     assert_as_good_as_qr(lib.solve(X, y, w).coef, X, y, w, truth)
@@ -103,12 +104,14 @@ def test_a_million_rows_without_float64(lib_no_float64, kind, condition):
 @pytest.mark.parametrize(
     ("x", "y", "w"), [(1e-200, 1, 1), (1e200, 1e100, 1), (1, 1e-200, 1), (1, 1, 1e-250)]
 )
+@pytest.mark.many_shapes
 def test_magnitudes_that_cannot_be_squared(lib, solve, x, y, w):
     X, target = problem()
     fit = solve(lib(X * x), lib(target * y), weights=lib(np.full(60, w, dtype=float)))
     assert_close(fit.coef, exact(X, target)[1] * y / x, 1e-8)
 
 
+@pytest.mark.many_shapes
 def test_rows_of_weight_zero_may_hold_anything_finite(lib):
     X, y = problem(condition=1e6)
     w = (np.arange(60) % 3 == 0) * 1.0

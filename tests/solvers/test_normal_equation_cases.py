@@ -77,6 +77,7 @@ def test_dummy_trap_in_many_rows(any_lib, dtype):
     )
 
 
+@pytest.mark.many_shapes
 def test_sum_of_columns(lib_or_jit):
     fit = deficient(lib_or_jit, np.column_stack([A, B, A + B]), np.arange(1.0, 6), intercept=False)
     assert fit.rank == 2
@@ -84,6 +85,7 @@ def test_sum_of_columns(lib_or_jit):
 
 
 @pytest.mark.parametrize("s", [1e8, 1e150])
+@pytest.mark.many_shapes
 def test_dependent_and_badly_scaled(lib_or_jit, s):
     X = np.column_stack([s * A, 2 * s * A, B / s])
     fit = deficient(lib_or_jit, X, A + B, match="columns 0, 1 are", intercept=False)
@@ -113,6 +115,7 @@ def test_descent_does_not_blow_up(lib):
     ],
     ids=["constant", "zero", "constant but for rounding", "duplicate"],
 )
+@pytest.mark.many_shapes
 def test_useless_columns(lib_or_jit, column, message):
     X, y = problem()
     X[:, 2] = column(X)
@@ -184,6 +187,7 @@ def test_a_ridge_settles_dependent_columns(lib):
         assert_close(lib.solve(X, y, ridge=ridge).coef, exact(X, y, ridge=ridge)[1])
 
 
+@pytest.mark.many_shapes
 def test_a_duplicate_is_found_however_the_rounding_falls(lib):
     rng = np.random.default_rng(0)
     for a in [np.array([8.0, 18, 3]), *rng.integers(-20, 20, (150, 3)).astype(float)]:
@@ -192,6 +196,7 @@ def test_a_duplicate_is_found_however_the_rounding_falls(lib):
 
 
 @pytest.mark.parametrize("scale", [1e4, 1e6, 1e8])
+@pytest.mark.many_shapes
 def test_a_ridge_that_is_small_beside_dependent_columns(lib, scale):
     a, y = np.array([1.0, 2, 4, 7, 11]) * scale, np.array([1.0, 3, 2, 5, 4])
     X = np.column_stack([a, 2 * a])
@@ -201,6 +206,7 @@ def test_a_ridge_that_is_small_beside_dependent_columns(lib, scale):
 
 
 @given(st.integers(0, 1000), st.lists(st.integers(-40, 40), min_size=6, max_size=6))
+@pytest.mark.many_shapes
 def test_groups_of_dependent_columns_at_any_scales(lib, seed, powers):
     a, b, c, y = np.random.default_rng(seed).integers(-50, 50, (4, 12)).astype(float)
     X = np.column_stack([a, b, 3 * a, c, 5 * b + 1, 7 * b]) * 2.0 ** np.array(powers)
