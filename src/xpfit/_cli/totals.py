@@ -74,6 +74,8 @@ def _reads(pattern: str, word: str) -> bool:
 
 def labels(block: Block, columns: set[int], layout: Layout) -> Native:
     """Each row's ``Label`` in one of these columns, or None."""
+    if not columns:
+        return None
     found, is_open = np.full(len(block.rows), None), np.ones(len(block.rows), bool)
     for j in sorted(columns):
         column = block.cells.column(j)
