@@ -76,5 +76,6 @@ def shapes(session):
 def numpy(session):
     """The library's tests on NumPy alone: the quick check while one works."""
     others = "jax or torch or strict or test_derivative or test_guards"
-    slow = "cli or test_docs or test_types or test_search"
-    pytest(session, f"not ({others} or {slow})")
+    slow = ["cli", "test_bench.py", "test_docs.py", "test_search.py", "test_types.py"]
+    long = "a_million_rows or a_long_stream or on_a_cluster or memory_map"
+    pytest(session, f"not ({others} or {long})", *(f"--ignore=tests/{name}" for name in slow))

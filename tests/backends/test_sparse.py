@@ -46,7 +46,7 @@ def test_sparse_is_the_same_as_dense(kind):
 
 def test_sparse_with_too_many_columns():
     rng = np.random.default_rng(0)
-    X = scipy.sparse.random_array((2000, 1_000_000), density=1e-5, rng=rng, format="csr")
+    X = scipy.sparse.random_array((2000, 200_000), density=5e-5, rng=rng, format="csr")
     y = rng.standard_normal(2000)
     with pytest.raises(ValueError, match="GB of memory"):
         xpfit.normal_equation(X, y)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from xpfit._backends import Array, Backend, Native, tuning
+from xpfit._backends import Array, Backend, Native, Number, tuning
 from xpfit._data.rows import Rows
 from xpfit._factor.centre import Shift, sampled, shifted
 from xpfit._floats import twofold
@@ -17,36 +17,19 @@ _LAGS = (1, tuning.LONG_RUN)  # the next row, and the same row of a later run
 
 
 def of_values(rows: Rows, shift: Shift, dtype: Any, squares: Array) -> Array:
-    """For each column of [X y], with these ``squares``, the factor by which its errors grow.
-
-    Adding the same inexact product again and again errs the same way each time, while different
-    values err independently. So the factor goes with √Σ p², where p is each value's share of the
-    squares or of the rows. Where a row echoes the one before, terms of one sign pile up, and where
-    a run echoes another, so do their errors. And the rows that a sample misses may hold anything,
-    so their share of the squares counts too.
-    """
-    be, xp = rows.backend, rows.backend.xp
-    values = _columns(sampled(rows), shift, dtype)
-    sampled_squares, peaks = be.squares(values), be.peaks(values)
-
-    ordered = xp.sort(values * twofold.fitting(be, peaks, 8), axis=-2, stable=False)
-    of_repeats = _WORST * xp.sqrt(_collisions(be, ordered))
-    of_echoes = xp.ones_like(peaks)
-    for lag in (lag for lag in _LAGS if 2 * lag <= rows.X.shape[-2]):
+    """For each column of [X y], with these ``squares``, the factor by which its errors grow."""
+    be, xp, m = rows.backend, rows.backend.xp, rows.X.shape[-2]
+    sample = _columns(sampled(rows), shift, dtype)
+    factors = _of_repeats(be, sample)
+    if m > tuning.LONG_RUN:  # with fewer, the sample misses no long stretch
+        factors = xp.maximum(factors, _of_the_unseen(be, sample, squares / m))
+    factors = xp.clip(factors, min=1.0, max=_WORST)
+    if not is_double(be, dtype):  # float32 goes by a bound, which has room for small factors
+        return xp.clip(factors**2 / _WORST, min=1.0)
+    for lag in (lag for lag in _LAGS if 2 * lag <= m):
         later = _columns(sampled(rows, lag), shift, dtype)
-        earlier = values[..., : later.shape[-2], :]
-        echoes = be.squares(later - earlier) < be.squares(earlier) / 2
-        of_echoes = xp.where(echoes, _OF_ECHOES, of_echoes)
-    seen = (sampled_squares - peaks**2) * (rows.X.shape[-2] / values.shape[-2])  # not by one row
-    missed = xp.where(seen < squares, 1 - seen / (squares + tiny(be)), 0.0)
-    by_chance = 3.4 / math.sqrt(values.shape[-2])  # as a sample of normal values may miss
-    of_the_unseen = 2 * _WORST * (missed - by_chance)
-    return xp.clip(xp.maximum(xp.maximum(of_repeats, of_echoes), of_the_unseen), max=_WORST)
-
-
-def to_count(be: Backend, factors: Array, dtype: Any) -> Array:
-    """float32 goes by a bound and not by the likely error, and that has room for small factors."""
-    return factors if is_double(be, dtype) else be.xp.clip(factors**2 / _WORST, min=1.0)
+        factors = xp.maximum(factors, _of_echoes(be, sample, later))
+    return factors
 
 
 def _columns(sample: Rows, shift: Shift, dtype: Any) -> Array:
@@ -54,18 +37,37 @@ def _columns(sample: Rows, shift: Shift, dtype: Any) -> Array:
     return sample.backend.cast(sample.backend.xp.concat([X, y], axis=-1))
 
 
-def _collisions(be: Backend, values: Array) -> Array:
-    """Σ p² over the sorted values that are not whole, from the pairs of them that are equal."""
-    xp, count = be.xp, values.shape[-2]
-    shares = values * values / (be.squares(values) + tiny(be))
-    shares = xp.clip(shares, min=1 / count)  # a small term rounds a sum as much as a large one
+def _of_repeats(be: Backend, sample: Array) -> Array:
+    """Adding the same inexact product again and again errs the same way each time.
+
+    Different values err independently. So the factor goes with √Σ p², where p is each value's
+    share of the squares or of the rows, and Σ p² is a sum over the pairs of equal values.
+    """
+    xp, count = be.xp, sample.shape[-2]
+    values = xp.sort(sample * twofold.fitting(be, be.peaks(sample), 8), axis=-2, stable=False)
+    shares = xp.clip(values * values / (be.squares(values) + tiny(be)), min=1 / count)
     of_a_pair = xp.where(xp.round(values) == values, 0.0, shares * shares)
-    total = xp.zeros_like(values[..., :1, :])
+    total: Number = 0.0
     for lag in (lag for lag in (1, 3, 9, 27, 81) if lag < count):
         equal = values[..., lag:, :] == values[..., :-lag, :]
         found = xp.sum(xp.where(equal, of_a_pair[..., lag:, :], 0.0), axis=-2, keepdims=True)
         total = total + 3 * lag * found  # it stands for the lags up to the next, in both orders
-    return total
+    return _WORST * xp.sqrt(total)
+
+
+def _of_the_unseen(be: Backend, sample: Array, mean_squares: Array) -> Array:
+    """The rows that the sample misses may hold anything, so their share of the squares counts."""
+    count = sample.shape[-2]
+    seen = (be.squares(sample) - be.peaks(sample) ** 2) / count  # one row may stand for a stretch
+    missed = be.xp.where(seen < mean_squares, 1 - seen / (mean_squares + tiny(be)), 0.0)
+    by_chance = 3.4 / math.sqrt(count)  # as a sample of normal values may miss
+    return 2 * _WORST * (missed - by_chance)
+
+
+def _of_echoes(be: Backend, sample: Array, later: Array) -> Array:
+    """Where rows are like the next, terms of one sign pile up. Runs that are alike err alike."""
+    earlier = sample[..., : later.shape[-2], :]
+    return _OF_ECHOES * be.cast(be.squares(later - earlier) < be.squares(earlier) / 2)
 
 
 def of_long_runs(X: Native, block_rows: int) -> float:

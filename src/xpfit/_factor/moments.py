@@ -71,7 +71,7 @@ def _gram_of_part(rows: Rows, intercept: bool, dtype: Any, wary: bool) -> Gram:
         found = found._replace(gross=found.gross * bias.of_long_runs(rows.X, size))
     elif wary and m > bias.SHORT:
         factors = bias.of_values(rows, pilot.shift, dtype, found.gross)
-        found = found._replace(gross=found.gross * bias.to_count(be, factors, dtype))
+        found = found._replace(gross=found.gross * factors)
     return Gram(_near_the_mean(rows, found), xx, xy)
 
 
