@@ -100,7 +100,7 @@ class Algebra(Arrays):
 
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
         """The thin SVD, taking what is not finite as zero: LAPACK can hang on an infinity."""
-        return self.xp.linalg.svd(self.xp.where(self.xp.isfinite(a), a, 0.0), full_matrices=False)
+        return self.xp.linalg.svd(self._finite(a), full_matrices=False)
 
     def rank_revealing_svd(self, a: Array) -> tuple[Array, Array, Array]:
         """With values that are good to an eps or two of the largest.
@@ -108,10 +108,13 @@ class Algebra(Arrays):
         Beyond 25 columns LAPACK divides and conquers, and may then give 16 eps for a zero. It has
         a sharper method for the values alone.
         """
-        xp, (left, values, right) = self.xp, self.svd(a)
+        left, values, right = self.svd(a)
         if not self.on_gpu and values.shape[-1] > 25:
-            values = xp.linalg.svdvals(xp.where(xp.isfinite(a), a, 0.0))
+            values = self.xp.linalg.svdvals(self._finite(a))
         return left, values, right
+
+    def _finite(self, a: Array) -> Array:
+        return self.xp.where(self.xp.isfinite(a), a, 0.0)
 
     def _nan_on_failure(self, function: Kernel, a: Array) -> Array:
         try:

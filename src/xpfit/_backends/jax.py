@@ -190,7 +190,7 @@ class JaxBackend(Backend):
         if not self.on_gpu:
             return super().svd(a)
         # CUDA's default, Jacobi's method, stops short of full accuracy.
-        finite = jnp.where(jnp.isfinite(a), a, 0.0)
+        finite: Native = self._finite(a)
         return lax.linalg.svd(finite, full_matrices=False, algorithm=lax.linalg.SvdAlgorithm.QR)
 
     def detach(self, x: Native) -> Native:

@@ -12,9 +12,7 @@ MOST_ROWS_IN_FLOAT32 = 1 << 14  # a CPU adds up a block's runs one after another
 STACK_SHARE = 16  # a block's bytes over the cells of the stacked problems that are solved at once
 
 # Passes
-COSTLY_PASS_CELLS = (
-    1 << 19
-)  # from these, a pass costs more than a close look at whether it is needed
+COSTLY_PASS_CELLS = 1 << 19  # from these, a pass costs more than working out the likely error
 FAN_IN = 32  # results in a running sum, whose rounding error grows with its length
 FEWEST_LANES = 8  # beyond these, a lane for each 20 blocks keeps all of them under a tenth of X
 BLOCKS_PER_LANE = 20

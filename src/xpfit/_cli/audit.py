@@ -126,8 +126,8 @@ class Audit:
         ends_in_a_total = any(
             x.says_total and census.first_rows[x] > last_row for x in census.counts
         )
-        is_over = set() if ends_in_a_total and sums.rows else rows - sums.heading
-        return Findings(rows, self._footer(is_over), recurring)
+        may_close = set[int]() if ends_in_a_total and sums.rows else rows - sums.heading
+        return Findings(rows, self._footer(may_close), recurring)
 
     def _by_labels(self, by_sums: Sums) -> set[Label]:
         counts, rows, first_rows = self._census.counts, self._ledger.count, self._census.first_rows

@@ -31,7 +31,7 @@ class Ledger:
         self._squares, self._peaks = np.zeros(width), np.zeros(width)
         self._last = collections.deque[tuple[int, Native]](maxlen=FOOTER)
         self._every, self._kept = every, list[tuple[Native, Native]]()
-        self._largest = 0, self.sums  # the row whose target is
+        self._largest = 0, self.sums  # the row with the largest target, and its values
         self._late_sums = set[int]()
 
     def above(self, values: Native) -> Native:
