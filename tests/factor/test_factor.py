@@ -18,7 +18,7 @@ COEF = np.random.default_rng(1).standard_normal((4, 1))
 
 
 def factor_of(rows):
-    factor, _ = compress(prepare(X[rows], Y[rows], WEIGHTS[rows]))
+    factor = compress(prepare(X[rows], Y[rows], WEIGHTS[rows])).factor
     return factors.square(NUMPY, factor)
 
 

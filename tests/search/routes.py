@@ -114,6 +114,15 @@ def accumulated(lib, case):
     return halves[0].merge(halves[1])
 
 
+def guided_streams(lib, case):
+    """Batches that are factored one by one, however short, so that each may guide the next."""
+    rows = xpfit.Accumulator()
+    with mock.patch("xpfit._solvers.accumulator._enough_rows", return_value=0):
+        for part in np.array_split(np.arange(len(case.X)), 3):
+            rows.update(**given(lib, case.rows(part)))
+    check(lib, case, *member(rows.solve(**case.options)), streamed=True)
+
+
 def streams(lib, case):
     rows = accumulated(lib, case)
     fit = rows.solve(**case.options)
@@ -196,4 +205,4 @@ def a_few_epochs(lib, case):
 
 ROUTES = [arrays, as_if_large, stacks, streams, summaries, ridge_paths, leaving_one_out]
 ROUTES += [validation, descent, a_few_epochs]
-ON_NUMPY = [sparse, chunks]
+ON_NUMPY = [sparse, chunks, guided_streams]

@@ -48,7 +48,7 @@ class Division(NamedTuple):
 
 def factor_of(source: Source, rows: Rows) -> Factor:
     """The factor of some of a source's rows."""
-    factor, status = compress(Source(rows, source.dtype, Labels()))
+    factor, status, _ = compress(Source(rows, source.dtype, Labels()))
     if source.backend.any(status != Status.OK.value):
         check_values(source)
         raise ValueError("weights are all zero in one of the folds")

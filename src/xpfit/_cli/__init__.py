@@ -1,5 +1,6 @@
 """The command line. It needs the extra ``cli``."""
 
+import gc
 import importlib.util
 import sys
 
@@ -12,7 +13,9 @@ def main() -> None:
     _spare_arrow_pandas()
     from xpfit._cli.app import run
 
-    sys.exit(run(sys.argv[1:]))
+    status = run(sys.argv[1:])
+    gc.freeze()  # or Python would search every module for garbage as it exits
+    sys.exit(status)
 
 
 def _spare_arrow_pandas() -> None:

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from xpfit._backends import Array, Backend
+from xpfit._backends import Array, Backend, compiled
 from xpfit._data.rows import Rows
 from xpfit._floats.precision import tiny
 
@@ -99,6 +99,14 @@ def sampled(rows: Rows, first: int = 0) -> Rows:
     if rows.sparse:  # as zeros, since a shift would fill it in
         sample = sample._replace(X=be.full((sample.y.shape[0], n), 0.0))
     return sample.ready()
+
+
+@compiled
+def sample_mean(rows: Rows) -> Array:
+    """That of [X y]. Unlike the medians, it lies in any plane that the rows keep to."""
+    be, sample = rows.backend, sampled(rows)
+    values = be.xp.concat([be.cast(sample.X), be.cast(sample.y)], axis=-1)
+    return centre_of(be, values, weighted_ones(sample, be.widest) ** 2).mean
 
 
 def medians(sample: Rows) -> Array:

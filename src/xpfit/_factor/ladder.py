@@ -16,6 +16,7 @@ from xpfit._data.prepare import check_room, whole
 from xpfit._data.source import Data, Source
 from xpfit._errors import Status
 from xpfit._factor import cholesky, units
+from xpfit._factor.centre import sample_mean
 from xpfit._factor.factor import Compressed, Factor, uncentred
 from xpfit._factor.graded import Graded, graded_factor
 from xpfit._factor.householder import householder
@@ -52,21 +53,34 @@ def factorize(
     return _climb(_Job(data, ridge, intercept, demand, sharp), _METHODS)
 
 
-def compress(source: Source) -> tuple[Factor, Array]:
+class Compression(NamedTuple):
+    factor: Factor
+    status: Array
+    guide: System | None = None  # for correlated rows: with it, more of their kind take one pass
+
+
+def compress(source: Source, guide: System | None = None) -> Compression:
     """The centred rows' factor in their own units, as good as a QR of them, and their status.
 
-    More rows may join it, so nothing is decided about its rank.
+    More rows may join it, so nothing is decided about its rank. The ``guide`` of earlier rows
+    stands in for the first rung, if it whitens these too.
     """
     be, aim = source.backend, aims(source.backend, source.dtype)
     if source.wide:  # a merge would round its tail away
         graded, seen = _of_wide(source, 0.0, True)
-        return units.unscaled_factor(be, seen.units, graded.factor), seen.status
+        return Compression(units.unscaled_factor(be, seen.units, graded.factor), seen.status)
     demand = _Demand(0.0, aim.loss, per_condition=3 * ROUNDING * eps(be, source.dtype))
     if source.dtype != be.widest:  # a fit from this factor will take it to be in the widest float
         demand = demand._replace(at_most=aim.kept_factor)
-    methods = (*_METHODS[:-1], _Method(_only_reflected, _always))
-    system = _climb(_Job(source, 0.0, True, demand), methods)
-    return units.unscaled_factor(be, system.units, system.factor), system.status
+    job, guidable = _Job(source, 0.0, True, demand), source.in_memory and not source.rows.sparse
+    if guidable and guide is not None:
+        system, inaccurate = _guided(job, guide)
+        if not be.any(inaccurate):
+            return Compression(system.factor, system.status, guide)
+    system = _climb(job, (*_METHODS[:-1], _Method(_only_reflected, _always)))
+    guides = guidable and system.units is None and be.any(_can_guide(be, system))
+    factor = units.unscaled_factor(be, system.units, system.factor)
+    return Compression(factor, system.status, system if guides else None)
 
 
 # The ladder
@@ -202,7 +216,9 @@ def _by_reflections(job: _Job, system: System) -> System:
 
 
 def _only_reflected(job: _Job, system: System) -> System:
-    return system._replace(factor=householder(job.source, job.intercept, system.factor.centre.mean))
+    """The rest of the system is then no longer that of its factor."""
+    factor = householder(job.source, job.intercept, system.factor.centre.mean)
+    return system._replace(factor=factor, error=system.error + math.inf)
 
 
 def _always(*_: object) -> bool:
@@ -214,6 +230,34 @@ _METHODS = (
     _Method(_by_cholesky_qr2, can_help=_has_an_inverse),
     _Method(_by_reflections, can_help=_always),
 )
+
+
+# Rows that are like earlier ones
+
+
+@compiled
+def _can_guide(be: Backend, system: System) -> Array:
+    """Up to a condition of 3 the first rung is enough, and is the cheaper."""
+    is_whole = ~be.xp.any(system.dependent, axis=-1, keepdims=True)
+    return is_whole & be.xp.isfinite(system.error) & (system.condition > 3)
+
+
+def _guided(job: _Job, guide: System) -> _Attempt:
+    """CholeskyQR2 from the guide's factor, about the mean of a sample of these rows."""
+    source, by = job.source, Whitening(guide.inverse, guide.factor.qy)
+    with source.own_threads():
+        found = whitened_gram(source, True, sample_mean(source.rows), by)
+        return _guided_rung(source.backend, found, guide, job.demand, source.dtype)
+
+
+@compiled
+def _guided_rung(be: Backend, found: Gram, guide: System, demand: _Demand, stored: Any) -> _Attempt:
+    system = cholesky.of_whitened_gram(be, found, guide, 0.0, stored)
+    # Its estimate takes the rows to have been centred, which a sample cannot promise.
+    centred = be.xp.all(found.moments.gross <= 4 * found.moments.squares, axis=-1, keepdims=True)
+    out_of_range = units.out_of_range(be, found.moments, be.widest)
+    suspect = be.xp.any(out_of_range, axis=-1, keepdims=True)
+    return _Attempt(system, _is_inaccurate(be, system, demand) | ~centred | suspect)
 
 
 # Data that has no use for it

@@ -15,6 +15,7 @@ from xpfit._factor import factor as factors
 from xpfit._factor.centre import Centre
 from xpfit._factor.factor import Compressed, Factor
 from xpfit._factor.ladder import compress
+from xpfit._factor.system import System
 from xpfit._model.fit import Fit
 from xpfit._solvers.normal_equation import normal_equation
 
@@ -59,6 +60,7 @@ class Accumulator:
         self._kind: _Kind | None = None
         self._levels: list[tuple[int, Factor | None]] = []
         self._waiting: list[Rows] = []
+        self._guide: System | None = None
 
     def update(self, X: Any, y: Any, weights: Any = None) -> Self:
         """Add a batch, in place. A bad one raises and leaves the accumulator as it was."""
@@ -79,7 +81,8 @@ class Accumulator:
             if source.in_memory and source.shape[0] < _enough_rows(n):
                 self._wait(source, kind)
             else:
-                self._push(be, _factor_of(source))
+                factor, self._guide = _factor_of(source, self._guide)
+                self._push(be, factor)
         self._kind, self.rows = kind, self.rows + source.count()
         self._weighted |= given.rows.weights is not None
         self._had_graph |= any(map(be.has_graph, given.inputs))
@@ -230,12 +233,13 @@ def _enough_rows(columns: int) -> int:
 def _of_batches(batches: list[Rows]) -> Factor:
     be, arrays = batches[0].backend, ((batch.X, batch.y, batch.weights) for batch in batches)
     X, y, weights = map(be.xp.concat, zip(*arrays, strict=True))
-    return _factor_of(Source(Rows(be, X, y, weights), X.dtype, Labels()))
+    return _factor_of(Source(Rows(be, X, y, weights), X.dtype, Labels()))[0]
 
 
-def _factor_of(source: Source) -> Factor:
-    factor, status = compress(source)
+def _factor_of(source: Source, guide: System | None = None) -> tuple[Factor, System | None]:
+    """With the guide for the next batch."""
+    factor, status, next_guide = compress(source, guide)
     if source.backend.any(status != Status.OK.value):
         check_values(source)  # or else the weights are all zero, which a batch's may be
-        return factors.empty(source.backend, source.shape[-1], source.targets)
-    return factors.square(source.backend, factor)
+        return factors.empty(source.backend, source.shape[-1], source.targets), guide
+    return factors.square(source.backend, factor), next_guide
