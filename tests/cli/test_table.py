@@ -325,6 +325,8 @@ def in_runs(lengths, top=False):
         "years below the names": (inserted("2023,,2023,2024", 2), [0], 0),
         "thousands below the names": (inserted("'000,,$000,$000", 2), [0], 0),
         "numbers below the names": (inserted("(1),,(2),(3)", 2), [0], 0),
+        "the median of each group": (by_groups("Median", "Median", "median"), [0], 5),
+        "a spreadsheet's maxima": (by_groups("{} Max", "Grand Max", "max"), [0], 5),
         "a spreadsheet's averages": (by_groups("{} Average", "Grand Average", "mean"), [0], 5),
         "the world first": (inserted(SUMMED.format(FRAME.sum(), "World"), 2), [0], 1),
         "a sum and a mean in German": (with_footer(Summe="sum", Mittel="mean"), [0], 2),
@@ -756,3 +758,18 @@ def test_points_that_may_group_thousands(fit):
     thousands, decimals = (following_the_advice(fit, text, [choice]) for choice in (0, 1))
     assert_close(thousands["coef"]["x"], np.polyfit([632, 1550, 2010], [1, 2, 4], 1)[0])
     assert_close(decimals["coef"]["x"], np.polyfit([632, 1.55, 2.01], [1, 2, 4], 1)[0])
+
+
+@cases(
+    "below",
+    {
+        "a second table": "2021,,2022,2023\n" + "".join(LINES[1:6]),
+        "results": "0.5,Slope,2.1,\n0.9,Correlation,0.4,1\n",
+    },
+)
+def test_what_a_blank_row_parts_from_the_data(fit, below):
+    assert_the_clean_fit(following_the_advice(fit, f"{CLEAN}\n{below}", [0]), below.count("\n"))
+
+
+def test_a_blank_row_above_more_of_the_data(fit):
+    assert_the_clean_fit(fit(inserted("", 58)), 0)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from xpfit._backends import Native
+from xpfit._cli.appendix import Appendix
 from xpfit._cli.block import Block
 from xpfit._cli.ledger import FOOTER, Ledger, Sums, alike
 from xpfit._cli.subtotals import is_convincing
@@ -64,6 +65,7 @@ class Audit:
         self._first_column = [j for j, x in enumerate(columns) if x.place == 0 and x.levels is None]
         self._census, self._ledger = census, Ledger(int(self._numeric.sum()), every=every)
         self._last_rows = list[int]()
+        self._appendix = Appendix()
         self._misplaced = set[int]()  # rows with a label in place of a number
         self._proven = set[tuple[str, int]]()  # families with a row that sums up those above it
         self._sums_by_family = defaultdict[tuple[str, int], Native](float)
@@ -71,6 +73,7 @@ class Audit:
     def add(self, block: Block) -> Block:
         """The block, less any rows that have a label in place of a number."""
         values = block.values if self._numeric.all() else block.values[:, self._numeric]
+        self._appendix.add(block.rows, values)
         if not (finite := np.isfinite(values)).all():
             values = np.where(finite, values, 0.0)
         if block.labels is not None:
@@ -127,11 +130,13 @@ class Audit:
             x.says_total and census.first_rows[x] > last_row for x in census.counts
         )
         may_close = set[int]() if ends_in_a_total and sums.rows else rows - sums.heading
-        return Findings(rows, self._footer(may_close), recurring)
+        return Findings(rows, self._footer(may_close) | self._appendix.rows(), recurring)
 
     def _by_labels(self, by_sums: Sums) -> set[Label]:
         counts, rows, first_rows = self._census.counts, self._ledger.count, self._census.first_rows
         families = {x.family for x in counts if x.may_add and first_rows[x] in by_sums.rows}
+        firsts = {x.family: first_rows[x] for x in reversed(self._census.in_order())}
+        families |= {x for x, row in firsts.items() if self._ledger.describes_those_above(row)}
         grand = [x for x in counts if x.word.lower().startswith("grand ") and x.is_sure]
         families |= self._proven | {(f"* {x.word.lower().split()[1]}", x.column) for x in grand}
         fitted = {x for x in counts if first_rows[x] <= self._last_rows[-1]}

@@ -18,7 +18,7 @@ MOST_CATEGORIES = 100
 MOST_IF_ASKED = 5000
 _INDEX = re.compile(
     r"(?i:unnamed: ?\d+|index|(.*[ _.])?id|row( ?(id|no\.?|number))?"
-    r"|(s\.? ?)?no\.?|nr\.?|#|obs|rownames|\.{3}1)|.*[a-z]I[dD]"
+    r"|(s\.? ?)?no\.?|nr\.?|#|obs|rownames|level_0|_n|\.{3}1)|.*[a-z]I[dD]"
 )
 
 

@@ -1,6 +1,7 @@
 """Finds by arithmetic the rows that sum up others, whatever they are called."""
 
 import collections
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -63,13 +64,28 @@ class Ledger:
 
     def sums_of_others(self) -> Sums:
         """The subtotals, and a row anywhere that is half of everything."""
-        rows, values = map(np.concatenate, zip(*self._kept, strict=True))
+        rows, values = self._table
         below, above = ({*rows[places].tolist()} for places in subtotals(values))
         below |= self._late_sums
         for row, amounts in (self._largest, (self.first_row, values[0]), self._last[-1]):
             if self._is_half_of_all(amounts):
                 (below if row == self._last[-1][0] else above).add(int(row))
         return Sums(below | above, heading=above - below)
+
+    @functools.cached_property
+    def _table(self) -> tuple[Native, Native]:
+        """The rows that are kept, once all have been added."""
+        rows, values = map(np.concatenate, zip(*self._kept, strict=True))
+        return rows, values
+
+    def describes_those_above(self, row: int) -> bool:
+        """Whether it is their mean, median, least or greatest in most columns."""
+        rows, values = self._table
+        count = int(np.searchsorted(rows, row))
+        if not 2 <= count < len(rows):
+            return False
+        statistics = [of(values[:count], axis=0) for of in (np.mean, np.median, np.min, np.max)]
+        return bool(np.any(alike(values[count], np.array(statistics)).mean(axis=1) > 0.5))
 
     def _is_half_of_all(self, amounts: Native) -> bool:
         sums, squares = self.sums[-len(amounts) :], self._squares[-len(amounts) :]

@@ -17,7 +17,8 @@ _REMARK = r"[.:*]?( ?\(.*\))?"
 _MEAN, _SUM = r"means?|median|averages?|avg", r"(sub[ -]?)?totals?|sum"
 _SURE = rf"((grand )?({_MEAN}|{_SUM})|all|overall){_REMARK}"
 # These may as well be names, so it takes more than the label to doubt their rows.
-_QUALIFIED = rf".* ({_MEAN}|{_SUM})|({_MEAN}|{_SUM}|all):? .*"
+_ENDING = rf"{_MEAN}|{_SUM}|(min|max)(imum)?"
+_QUALIFIED = rf".* ({_ENDING})|({_MEAN}|{_SUM}|all):? .*"
 _STATISTIC = (
     r"((min|max)(imum)?|(high|low)(est)?|q[13]|range|count|n|percent|variance|sem|s\.?[de]"
     rf"|%? ?(cv|rsd) ?%?|std?\.? ?(dev|err(or)?|deviation)?|standard (deviation|error)){_REMARK}"
@@ -63,7 +64,7 @@ class Label(NamedTuple):
         words = self.word.lower().split()
         if self.is_sure:
             return " ".join(words), self.column
-        shared = f"* {words[-1]}" if _reads(f"{_MEAN}|{_SUM}", words[-1]) else f"{words[0]} *"
+        shared = f"* {words[-1]}" if _reads(_ENDING, words[-1]) else f"{words[0]} *"
         return shared, self.column
 
 

@@ -1,0 +1,44 @@
+"""Finds what a blank row parts from the end of the data, such as a second table."""
+
+import numpy as np
+
+from xpfit._backends import Native
+
+_FEWEST_ROWS = 5  # from which the range of the data can be told
+
+
+class Appendix:
+    """Up to a third of the rows, below the only blank row, which begin unlike those above."""
+
+    def __init__(self) -> None:
+        self._first = self._last = self._start = self._blanks = 0
+        self._range: list[Native] = []  # each column's least and greatest above the blank row
+        self._begins_apart = False
+
+    def add(self, rows: Native, values: Native) -> None:
+        """The numbers of the next rows of data, and their figures with NaN for a gap."""
+        after_blanks = np.flatnonzero(np.diff(rows, prepend=self._last or rows[0]) > 1)
+        self._first, self._last = self._first or int(rows[0]), int(rows[-1])
+        if not self._blanks:
+            stop = after_blanks.min(initial=len(rows))
+            self._widen(values[:stop])
+            if stop < len(rows):
+                self._start, self._begins_apart = int(rows[stop]), self._is_unlike(values[stop])
+        self._blanks += len(after_blanks)
+
+    def rows(self) -> set[int]:
+        above, below = self._start - self._first, self._last - self._start
+        is_one = self._blanks == 1 and self._begins_apart and above > max(2 * below, _FEWEST_ROWS)
+        return {*range(self._start, self._last + 1)} if is_one else set()
+
+    def _widen(self, values: Native) -> None:
+        if len(values):
+            ends = [*self._range, np.fmin.reduce(values), np.fmax.reduce(values)]
+            self._range = [np.fmin.reduce(ends), np.fmax.reduce(ends)]
+
+    def _is_unlike(self, figures: Native) -> bool:
+        """Whether it has a gap, or in half of the columns lies a whole range outside the range."""
+        least, most = self._range
+        with np.errstate(invalid="ignore", over="ignore"):  # a bad cell is infinite
+            far = np.abs(2 * figures - least - most) > 3 * (most - least)
+        return bool(np.isnan(figures).any() or far.mean() >= 0.5)
