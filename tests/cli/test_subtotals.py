@@ -50,3 +50,9 @@ def test_plain_tables_have_none(rows):
 def test_nor_has_a_progression(ratio):
     powers = np.round(1000 * ratio ** np.arange(12.0), 3)
     assert subtotals(np.column_stack([powers, 7 * powers])) == ([], [])
+
+
+def test_nor_have_quarterly_figures_among_monthly_ones():
+    table = np.zeros((120, 3))
+    table[2::3] = (9000 + np.random.default_rng(0).normal(0, 3, (40, 3)).cumsum(axis=0)).round(1)
+    assert subtotals(table) == ([], [])

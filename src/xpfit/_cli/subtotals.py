@@ -63,7 +63,7 @@ def _one_level(values: Native, columns: _Columns) -> Native:
         linked[i] &= not run.any()
         run |= linked[i]
     sizes = np.abs(values)
-    largest = (sizes[places] >= np.sort(sizes, axis=0)[-_LARGEST]).any(axis=1)
+    largest = is_convincing(sizes[places] >= np.sort(sizes, axis=0)[-_LARGEST])
     # Any row of a run might have ended it, unless this one stands out by its size.
     tries = np.where(largest & (places - starts > 3), 1, places - starts)
     if covered.mean() >= 0.5 and np.minimum(odds * tries, 1)[linked].prod() < _IN_A_CHAIN:
@@ -75,6 +75,7 @@ def _matches(values: Native, columns: _Columns) -> _Matches:
     """Each column in turn suggests where each row's run starts, and the best suggestion stands."""
     places, sizes = np.arange(len(values)), np.abs(values)
     running = np.cumsum(np.vstack([0 * values[0], values]), axis=0)
+    filled = np.cumsum(np.vstack([0 * values[0], values != 0]), axis=0)
     at_start = running[:-1] - values
     best, best_starts = np.ones(len(values)), places
     for key in range(values.shape[1]):
@@ -82,10 +83,11 @@ def _matches(values: Native, columns: _Columns) -> _Matches:
         lengths = np.maximum(places - starts, 0)[:, None]
         gaps = np.abs(running[starts] - at_start)
         adding = (gaps <= columns.grain * np.sqrt(lengths + 1) + ROUNDING * sizes) & (sizes > 0)
+        adding &= filled[:-1] - filled[starts] > 1  # a figure that is like the last one is no sum
         # The running sums pass by in steps of a typical row, so that is what a gap is compared to.
         chances = np.maximum(2 * gaps, columns.grain) * lengths / np.where(adding, sizes, 1)
         odds = np.where(adding, np.clip(chances, columns.repeats, 1), 1).prod(axis=1)
-        better = (odds < best) & (lengths[:, 0] > 1) & is_convincing(adding)
+        better = (odds < best) & is_convincing(adding)
         best, best_starts = np.where(better, odds, best), np.where(better, starts, best_starts)
     found = (best < _POSSIBLE) & ~_in_a_progression(best)
     return _Matches(places[found], best_starts[found], best[found])
