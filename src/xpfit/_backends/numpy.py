@@ -173,7 +173,7 @@ def _less_by_tiles(x: Native, shift: Native) -> Native:
     """``x - shift`` with many rows as one, for a long inner loop."""
     rows, n = x.shape
     tile = math.gcd(rows, 1 << (tuning.TILE_CELLS // n).bit_length())
-    shifts = np.tile(shift, tile)
+    shifts = shift.repeat(tile, axis=0).reshape(1, -1)
     if x.flags.c_contiguous:
         return np.subtract(x.reshape(-1, tile * n), shifts, dtype=shift.dtype).reshape(rows, n)
     gathered = np.array(x, shift.dtype, order="C").reshape(-1, tile * n)

@@ -44,7 +44,10 @@ def _of_repeats(be: Backend, sample: Array) -> Array:
     share of the squares or of the rows, and Σ p² is a sum over the pairs of equal values.
     """
     xp, count = be.xp, sample.shape[-2]
-    values = xp.sort(sample * twofold.fitting(be, be.peaks(sample), 8), axis=-2, stable=False)
+    values = xp.sort(sample, axis=-2, stable=False)
+    if be.surely_none(values[..., 1:, :] == values[..., :-1, :]):
+        return xp.zeros_like(values[..., :1, :])
+    values = values * twofold.fitting(be, be.peaks(values), 8)
     shares = xp.clip(values * values / (be.squares(values) + tiny(be)), min=1 / count)
     of_a_pair = xp.where(xp.round(values) == values, 0.0, shares * shares)
     total: Number = 0.0

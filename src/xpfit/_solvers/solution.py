@@ -113,6 +113,5 @@ def _status(be: Backend, status: Array, rank: Array | None, coef: Array, interce
     xp = be.xp
     if rank is not None:  # RANK_DEFICIENT is 1, the least grave status after OK
         status = xp.maximum(status, be.cast(rank < coef.shape[-2], status.dtype))
-    terms = xp.concat([coef, intercept], axis=-2)
-    finite = xp.all(xp.isfinite(terms), axis=(-2, -1), keepdims=True)
+    finite = xp.all(xp.isfinite(coef) & xp.isfinite(intercept), axis=(-2, -1), keepdims=True)
     return xp.where(finite | (status >= Status.DIVERGED.value), status, Status.NOT_FINITE.value)
