@@ -43,16 +43,39 @@ def test_plain_tables_have_none(rows):
         counts = rng.integers(1, 30, rows)
         priced = np.column_stack([counts, 3.5 * counts])
         for table in (sales(rng, rows).round(), rng.poisson(3, (rows, 3)) * 1.0, priced):
-            assert subtotals(table) == ([], [])
+            assert subtotals(table) == ([], [], [])
 
 
 @pytest.mark.parametrize("ratio", [2, 0.5, (1 + 5**0.5) / 2])
 def test_nor_has_a_progression(ratio):
     powers = np.round(1000 * ratio ** np.arange(12.0), 3)
-    assert subtotals(np.column_stack([powers, 7 * powers])) == ([], [])
+    assert subtotals(np.column_stack([powers, 7 * powers])) == ([], [], [])
 
 
 def test_nor_have_quarterly_figures_among_monthly_ones():
     table = np.zeros((120, 3))
     table[2::3] = (9000 + np.random.default_rng(0).normal(0, 3, (40, 3)).cumsum(axis=0)).round(1)
-    assert subtotals(table) == ([], [])
+    assert subtotals(table) == ([], [], [])
+
+
+def test_groups_of_one_row():
+    sizes = np.array([3, 3, 3, 1, 1, 3, 1])
+    rng = np.random.default_rng(0)
+    found = subtotals(with_sums([sales(rng, size).round(2) for size in sizes]))
+    assert sorted(found.below) == (np.cumsum(sizes + 1) - 1).tolist()
+
+
+@pytest.mark.parametrize("groups", [1, 2, 5])
+def test_sums_that_count_rows_with_no_figures(groups):
+    table = with_sums(np.random.default_rng(0).uniform(100, 900, (groups, 9, 3)).round())
+    table[4::10] = 0
+    assert sorted(subtotals(table).below) == [*range(9, 10 * groups, 10)]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_columns_in_proportion_are_one_piece_of_evidence(seed):
+    rng = np.random.default_rng(seed)
+    invoices = (rng.integers(1, 40, (100, 1)) * [1, 12.5, 2.375, 14.875]).round(2)
+    doses = np.tile([10.0, 20, 30], 3)
+    calibration = np.column_stack([doses, (0.0513 * doses + rng.normal(0, 3e-4, 9)).round(4)])
+    assert subtotals(invoices) == subtotals(calibration) == ([], [], [])

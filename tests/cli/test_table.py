@@ -323,6 +323,8 @@ def in_runs(lengths, top=False):
         "a mean, and then a sum": (with_footer(Mittel="mean", Summe="sum"), [0], 2),
         "a mean alone": (with_footer(Moyenne="mean"), [0], 1),
         "years below the names": (inserted("2023,,2023,2024", 2), [0], 0),
+        "a row of years with a label": (inserted("2023,Year,2023,2024", 2), [0], 0),
+        "years and thousands": (inserted("2023,,2023,'000", 2), [0], 0),
         "thousands below the names": (inserted("'000,,$000,$000", 2), [0], 0),
         "numbers below the names": (inserted("(1),,(2),(3)", 2), [0], 0),
         "the median of each group": (by_groups("Median", "Median", "median"), [0], 5),
@@ -773,3 +775,7 @@ def test_what_a_blank_row_parts_from_the_data(fit, below):
 
 def test_a_blank_row_above_more_of_the_data(fit):
     assert_the_clean_fit(fit(inserted("", 58)), 0)
+
+
+def test_a_short_joined_file_is_no_appendix(fit):
+    assert_the_clean_fit(fit(inserted(f"{HEADER}\n,Ely,1,2", 58)), 1)

@@ -14,6 +14,7 @@ class Appendix:
         self._first = self._last = self._start = self._blanks = 0
         self._range: list[Native] = []  # each column's least and greatest above the blank row
         self._begins_apart = False
+        self.files_are_joined = False  # a repeated header leaves a gap as a blank row does
 
     def add(self, rows: Native, values: Native) -> None:
         """The numbers of the next rows of data, and their figures with NaN for a gap."""
@@ -29,7 +30,9 @@ class Appendix:
     def rows(self) -> set[int]:
         above, below = self._start - self._first, self._last - self._start
         is_one = self._blanks == 1 and self._begins_apart and above > max(2 * below, _FEWEST_ROWS)
-        return {*range(self._start, self._last + 1)} if is_one else set()
+        return (
+            {*range(self._start, self._last + 1)} if is_one and not self.files_are_joined else set()
+        )
 
     def _widen(self, values: Native) -> None:
         if len(values):
@@ -37,8 +40,9 @@ class Appendix:
             self._range = [np.fmin.reduce(ends), np.fmax.reduce(ends)]
 
     def _is_unlike(self, figures: Native) -> bool:
-        """Whether it has a gap, or in half of the columns lies a whole range outside the range."""
+        """Whether it has a gap, or in half of the columns lies far outside the range."""
         least, most = self._range
         with np.errstate(invalid="ignore", over="ignore"):  # a bad cell is infinite
             far = np.abs(2 * figures - least - most) > 3 * (most - least)
+            far |= 10 * np.abs(figures) < least
         return bool(np.isnan(figures).any() or far.mean() >= 0.5)

@@ -65,7 +65,7 @@ class Audit:
         self._first_column = [j for j, x in enumerate(columns) if x.place == 0 and x.levels is None]
         self._census, self._ledger = census, Ledger(int(self._numeric.sum()), every=every)
         self._last_rows = list[int]()
-        self._appendix = Appendix()
+        self.appendix = Appendix()
         self._misplaced = set[int]()  # rows with a label in place of a number
         self._proven = set[tuple[str, int]]()  # families with a row that sums up those above it
         self._sums_by_family = defaultdict[tuple[str, int], Native](float)
@@ -73,7 +73,7 @@ class Audit:
     def add(self, block: Block) -> Block:
         """The block, less any rows that have a label in place of a number."""
         values = block.values if self._numeric.all() else block.values[:, self._numeric]
-        self._appendix.add(block.rows, values)
+        self.appendix.add(block.rows, values)
         if not (finite := np.isfinite(values)).all():
             values = np.where(finite, values, 0.0)
         if block.labels is not None:
@@ -129,8 +129,8 @@ class Audit:
         ends_in_a_total = any(
             x.says_total and census.first_rows[x] > last_row for x in census.counts
         )
-        may_close = set[int]() if ends_in_a_total and sums.rows else rows - sums.heading
-        return Findings(rows, self._footer(may_close) | self._appendix.rows(), recurring)
+        may_close = set[int]() if ends_in_a_total and sums.rows else rows - sums.partial
+        return Findings(rows, self._footer(may_close) | self.appendix.rows(), recurring)
 
     def _by_labels(self, by_sums: Sums) -> set[Label]:
         counts, rows, first_rows = self._census.counts, self._ledger.count, self._census.first_rows

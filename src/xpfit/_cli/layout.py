@@ -78,12 +78,17 @@ class _Body(NamedTuple):
         if len(cells) < 2 or len(below) < 3 * len(cells):
             return False
         counts = [[f"{j + 1}" for j in places] for places in (range(len(cells)), self.numeric)]
-        in_brackets = cells in [[f"({number})" for number in numbers] for numbers in counts]
-        stands_apart = max(map(len, record)) == 1 < min(map(len, below))
-        numbered = cells in counts and len(cells) > 2 and stands_apart
-        years_are_rare = 10 * sum(bool(YEAR.fullmatch(cell)) for cell in below) < len(below)
-        dated = all(map(YEAR.fullmatch, cells)) and "" in record and years_are_rare
-        return in_brackets or numbered or dated or all(map(_THOUSANDS.fullmatch, cells))
+        forms = ["({})"]
+        if len(cells) > 2 and not any(cell.startswith("-") for cell in below):
+            forms.append("-{}")  # as a spreadsheet saves (1)
+        marked = [[form.format(x) for x in numbers] for numbers in counts for form in forms]
+        stands_apart = len(cells) > 2 and max(map(len, record)) == 1 < min(map(len, below))
+        numbered = cells in marked or (cells in counts and stands_apart)
+        years = sum(bool(YEAR.fullmatch(cell)) for cell in below)
+        may_date = not years or ("" in record and 10 * years < len(below))
+        return numbered or all(
+            _THOUSANDS.fullmatch(x) or (may_date and YEAR.fullmatch(x)) for x in cells
+        )
 
 
 def _counts_columns(record: Record) -> bool:

@@ -18,7 +18,7 @@ class Sums(NamedTuple):
     """Rows by their numbers."""
 
     rows: set[int]
-    heading: set[int]  # those of them that add up rows further down
+    partial: set[int]  # those of them that data may follow
 
 
 class Ledger:
@@ -65,12 +65,12 @@ class Ledger:
     def sums_of_others(self) -> Sums:
         """The subtotals, and a row anywhere that is half of everything."""
         rows, values = self._table
-        below, above = ({*rows[places].tolist()} for places in subtotals(values))
-        below |= self._late_sums
+        below, above, alone = ({*rows[places].tolist()} for places in subtotals(values))
+        alone |= self._late_sums
         for row, amounts in (self._largest, (self.first_row, values[0]), self._last[-1]):
             if self._is_half_of_all(amounts):
-                (below if row == self._last[-1][0] else above).add(int(row))
-        return Sums(below | above, heading=above - below)
+                (alone if row == self._last[-1][0] else above).add(int(row))
+        return Sums(below | above | alone, partial=(below | above) - alone)
 
     @functools.cached_property
     def _table(self) -> tuple[Native, Native]:

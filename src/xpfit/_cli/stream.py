@@ -147,6 +147,8 @@ class Pass:
             return block
         if (again := block.reads(header)).any():
             self.table.note("Rows that repeat the header are passed over.")
+            if self.audit:
+                self.audit.appendix.files_are_joined = True
         return block.take(~again)
 
     def _check(self, block: Block) -> None:
