@@ -79,3 +79,10 @@ def test_columns_in_proportion_are_one_piece_of_evidence(seed):
     doses = np.tile([10.0, 20, 30], 3)
     calibration = np.column_stack([doses, (0.0513 * doses + rng.normal(0, 3e-4, 9)).round(4)])
     assert subtotals(invoices) == subtotals(calibration) == ([], [], [])
+
+
+def test_one_column_that_adds_up_beside_rates():
+    rng = np.random.default_rng(0)
+    table = with_sums(rng.uniform(1e3, 9e4, (4, 6, 3)).round())
+    table[:, 1:] = rng.uniform(2, 9, (28, 2)).round(1)
+    assert sorted(subtotals(table).below) == [6, 13, 20, 27]

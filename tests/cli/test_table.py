@@ -766,11 +766,12 @@ def test_points_that_may_group_thousands(fit):
     "below",
     {
         "a second table": "2021,,2022,2023\n" + "".join(LINES[1:6]),
+        "two more": "1e6,Budget,1e6,1e6\n\n0.1,Growth,0.2,0.3\n",
         "results": "0.5,Slope,2.1,\n0.9,Correlation,0.4,1\n",
     },
 )
 def test_what_a_blank_row_parts_from_the_data(fit, below):
-    assert_the_clean_fit(following_the_advice(fit, f"{CLEAN}\n{below}", [0]), below.count("\n"))
+    assert_the_clean_fit(following_the_advice(fit, f"{CLEAN}\n{below}", [0]), len(below.split()))
 
 
 def test_a_blank_row_above_more_of_the_data(fit):
@@ -779,3 +780,7 @@ def test_a_blank_row_above_more_of_the_data(fit):
 
 def test_a_short_joined_file_is_no_appendix(fit):
     assert_the_clean_fit(fit(inserted(f"{HEADER}\n,Ely,1,2", 58)), 1)
+
+
+def test_a_first_row_that_only_looks_like_years(fit):
+    assert following_the_advice(fit, inserted("1950,Ely,2010,1999", 2), [1])["rows"] == 61

@@ -8,28 +8,27 @@ _FEWEST_ROWS = 5  # from which the range of the data can be told
 
 
 class Appendix:
-    """Up to a third of the rows, below the only blank row, which begin unlike those above."""
+    """Up to a third of the rows, below the first blank row, which begin unlike those above."""
 
     def __init__(self) -> None:
-        self._first = self._last = self._start = self._blanks = 0
+        self._first = self._last = self._start = 0
         self._range: list[Native] = []  # each column's least and greatest above the blank row
         self._begins_apart = False
         self.files_are_joined = False  # a repeated header leaves a gap as a blank row does
 
     def add(self, rows: Native, values: Native) -> None:
         """The numbers of the next rows of data, and their figures with NaN for a gap."""
-        after_blanks = np.flatnonzero(np.diff(rows, prepend=self._last or rows[0]) > 1)
+        follows_a_blank = np.diff(rows, prepend=self._last or rows[0]) > 1
         self._first, self._last = self._first or int(rows[0]), int(rows[-1])
-        if not self._blanks:
-            stop = after_blanks.min(initial=len(rows))
+        if not self._start:
+            stop = np.flatnonzero(follows_a_blank).min(initial=len(rows))
             self._widen(values[:stop])
             if stop < len(rows):
                 self._start, self._begins_apart = int(rows[stop]), self._is_unlike(values[stop])
-        self._blanks += len(after_blanks)
 
     def rows(self) -> set[int]:
         above, below = self._start - self._first, self._last - self._start
-        is_one = self._blanks == 1 and self._begins_apart and above > max(2 * below, _FEWEST_ROWS)
+        is_one = self._begins_apart and above > max(2 * below, _FEWEST_ROWS)
         return (
             {*range(self._start, self._last + 1)} if is_one and not self.files_are_joined else set()
         )

@@ -19,7 +19,7 @@ ALIGN = (
     "If the name that is lacking or extra is the last, pass --align-header left; "
     "if it is the first, --align-header right"
 )
-_THOUSANDS = re.compile(r"\D*000\D*")
+_THOUSANDS, _YEARS = r"\D*000\D*", rf"|{YEAR.pattern}([/-]\d\d)?"
 _KEY = re.compile(r"(?i)id|index|row|no\.?|name|i|n|t|time|step|epoch|frame|trial|sample|day|rank")
 
 
@@ -74,21 +74,24 @@ class _Body(NamedTuple):
         """Figures below the names that give each column a number, a year or a unit of thousands."""
         cells = [record[j] for j in self.numeric if j < len(record)]
         others = [row for row in self.rows if row != record]
-        below = [cell for j in self.numeric for cell in _at(others, j)]
-        if len(cells) < 2 or len(below) < 3 * len(cells):
+        columns = [_at(others, j) for j in self.numeric]
+        if len(cells) < 2 or min(map(len, columns)) < 3:
             return False
-        counts = [[f"{j + 1}" for j in places] for places in (range(len(cells)), self.numeric)]
-        forms = ["({})"]
+        if self._numbers_columns(record, cells, [*itertools.chain(*columns)]):
+            return True
+        may_date = not all(any(map(YEAR.fullmatch, column)) for column in columns)
+        figures = [cell for cell in cells if any(map(str.isdigit, cell))]
+        forms = _THOUSANDS + _YEARS * may_date
+        return len(figures) > 1 and all(re.fullmatch(forms, cell) for cell in figures)
+
+    def _numbers_columns(self, record: Record, cells: list[str], below: list[str]) -> bool:
+        forms = ["({})", "[{}]"]
         if len(cells) > 2 and not any(cell.startswith("-") for cell in below):
             forms.append("-{}")  # as a spreadsheet saves (1)
-        marked = [[form.format(x) for x in numbers] for numbers in counts for form in forms]
-        stands_apart = len(cells) > 2 and max(map(len, record)) == 1 < min(map(len, below))
-        numbered = cells in marked or (cells in counts and stands_apart)
-        years = sum(bool(YEAR.fullmatch(cell)) for cell in below)
-        may_date = not years or ("" in record and 10 * years < len(below))
-        return numbered or all(
-            _THOUSANDS.fullmatch(x) or (may_date and YEAR.fullmatch(x)) for x in cells
-        )
+        if len(cells) > 2 and max(map(len, record)) == 1 < min(map(len, below)):
+            forms.append("{}")
+        counts = range(len(cells)), self.numeric
+        return cells in [[form.format(j + 1) for j in count] for count in counts for form in forms]
 
 
 def _counts_columns(record: Record) -> bool:
@@ -110,7 +113,10 @@ def find(records: Sequence[Record], dialect: Dialect) -> Layout:
     headers[1:] = [place for place in headers[1:] if not body.shares_a_word(records[place])]
     last_header = max(headers, default=(dialect.header_row or len(records)) - 1)
     following = [place for place in filled if place > last_header][:1]
-    if following and dialect.totals != "keep" and body.is_subheading(records[following[0]]):
+    may_be_data = (
+        following and dialect.totals != "keep" and body.is_subheading(records[following[0]])
+    )
+    if may_be_data:
         above, headers = sorted({*above, *following}), headers + following
     if dialect.header_row == 0:
         headers = titles = []
@@ -119,7 +125,8 @@ def find(records: Sequence[Record], dialect: Dialect) -> Layout:
     elif not body.numeric:  # words alone: nothing can tell a header from data
         headers = [i for i in above[len(titles) :][:1] if not any(map(is_figure, records[i]))]
     elif len(headers) > 1:
-        raise _several_headers(records, headers, dialect.target)
+        other = f", or if row {headers[-1] + 1} is data, pass --totals keep" if may_be_data else ""
+        raise ValueError(_on_several_headers(records, headers, dialect.target) + other)
     # With no header beneath it, a lone word in a column of words is a row with missing cells.
     titles = [i for i in titles if len(records[i]) != body.width or 0 in body.numeric]
     start = max(headers or titles, default=-1) + 1
@@ -144,13 +151,13 @@ def _may_recur(header: Record, rows: Sequence[Record]) -> bool:
     return all(is_figure(name) and name in _at(others, j) for j, name in enumerate(header))
 
 
-def _several_headers(records: Sequence[Record], headers: list[int], target: str) -> ValueError:
+def _on_several_headers(records: Sequence[Record], headers: list[int], target: str) -> str:
     def merit(i: int) -> tuple[bool, int]:
         return target in records[i], len(set(records[i]) - {""}) - ("#" in records[i][0])
 
     best, second = heapq.nlargest(2, headers, key=merit)
     shown = [f"row {i + 1} ({', '.join(filter(None, records[i]))[:40]})" for i in (best, second)]
-    return ValueError(
+    return (
         f"the header has several rows: {' and '.join(shown)}. Pick one with --header-row {best + 1}"
     )
 

@@ -50,6 +50,11 @@ def subtotals(values: Native) -> Subtotals:
         else:
             break
         left = np.setdiff1d(left, sums)
+    if 2 < len(left) < len(values):  # beside subtotals, a grand total takes no more proof
+        last, others = values[left[-1]], values[left[:-1]].sum(axis=0)
+        if is_convincing(np.isclose(last, others, rtol=ROUNDING, atol=0) & (last != 0)):
+            found.below.append(int(left[-1]))
+            found.alone.append(int(left[-1]))
     return found
 
 
@@ -105,7 +110,7 @@ def _matches(values: Native, columns: _Columns) -> _Matches:
         reach = np.minimum(sizes / np.maximum(lengths, 1), 2.5 * columns.freedom * root)
         chances = np.maximum(2 * gaps, columns.grain) / np.where(adding, reach, 1)
         odds = np.where(adding, np.clip(chances, columns.repeats, 1), 1).prod(axis=1)
-        better = (odds < best) & is_convincing(adding)
+        better = odds < best
         best, best_starts = np.where(better, odds, best), np.where(better, starts, best_starts)
     found = (best < _POSSIBLE) & ~_in_a_progression(best)
     return _Matches(places[found], best_starts[found], best[found])
