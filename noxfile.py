@@ -47,7 +47,8 @@ def wheel(session):
     """Fit from the built wheel, with only the required dependencies, outside the checkout."""
     folder = Path(session.create_tmp()).resolve()
     shutil.rmtree(folder)
-    session.run(sys.executable, "-m", "build", "--outdir", folder, external=True, silent=True)
+    build = [sys.executable, "-m", "build", "--installer", "uv", "--outdir", folder]
+    session.run(*build, external=True, silent=True)
     session.install(*folder.glob("*.whl"))
     with session.chdir(folder):
         session.run("python", "-I", shutil.copy(ROOT / "examples/houses.py", folder))

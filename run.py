@@ -13,33 +13,26 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 
 
-def environment(name, extra, groups=()):
+def environment(name, extra, group=None):
     """The interpreter of an environment, made anew if the project's needs have changed."""
-    import tomllib
-
     folder, project = ROOT / ".venv" / name, (ROOT / "pyproject.toml").read_text("utf-8")
     python, stamp = folder / ("Scripts" if os.name == "nt" else "bin") / "python", folder / "stamp"
     if not stamp.exists() or stamp.read_text("utf-8") != f"{ROOT}\n{project}":
         print(f"Installing into {folder}", file=sys.stderr)
         venv.create(folder, with_pip=True)
-        tools = [
-            tool for group in groups for tool in tomllib.loads(project)["dependency-groups"][group]
-        ]
-        install = [
-            python,
-            "-m",
-            "pip",
-            "install",
-            "--quiet",
-            *(["--no-compile"] if groups else []),  # most of PyTorch and JAX is never imported
-            "--editable",
-            f"{ROOT}[{extra}]",
-            *tools,
-        ]
-        if subprocess.call(install, stdout=sys.stderr):
-            sys.exit("The installation failed.")
+        if group:  # uv unpacks PyTorch's gigabytes in a quarter of pip's time
+            install(python, ["pip"], "uv")
+            install(python, ["uv", "pip"], "--editable", f".[{extra}]", "--group", group)
+        else:
+            install(python, ["pip"], "--editable", f".[{extra}]")
         stamp.write_text(f"{ROOT}\n{project}", "utf-8")
     return python
+
+
+def install(python, installer, *arguments):
+    command = [python, "-m", *installer, "install", "--quiet", *arguments]
+    if subprocess.call(command, cwd=ROOT, stdout=sys.stderr):
+        sys.exit("The installation failed.")
 
 
 def main(task=None, *arguments):
@@ -48,7 +41,7 @@ def main(task=None, *arguments):
     if task == "xpfit":
         return subprocess.call([environment("cli", "cli"), "-m", "xpfit", *arguments])
     if task == "test":
-        python = environment("dev", "all", ["dev"])
+        python = environment("dev", "all", "dev")
         os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each process would compile anew
         return subprocess.call([python, "-m", "nox", *arguments], cwd=ROOT)
     return __doc__
