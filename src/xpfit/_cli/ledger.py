@@ -51,7 +51,7 @@ class Ledger:
             self._largest = int(rows[place]), values[place].copy()
         self.first_row = self.first_row or int(rows[0])
         self._last += zip(rows[-FOOTER:], values[-FOOTER:].copy(), strict=True)
-        self._squares += np.einsum("ij,ij->j", values, values)
+        self._squares += np.vecdot(values, values, axis=0)
         self._peaks = np.maximum(self._peaks, peaks)
         self.count, self.sums = self.count + len(rows), self.sums + values.sum(axis=0)
 
