@@ -38,7 +38,7 @@ def comparison(title, peer, target, shapes=((),)):
 
 
 def data(m, n):
-    return problem.generate(problem.Case(m, n, "float64", 1))
+    return problem.generate(problem.Case(m, n, "float64", 30))
 
 
 def coef(X, y, **options):
@@ -233,14 +233,14 @@ def imports():
 
 
 @comparison(
-    "`xpfit fit` on a CSV file of condition 30",
+    "`xpfit fit` on a CSV file",
     "`pandas.read_csv` and scikit-learn",
     2,
     [(5_200_000, 20), SMALL],
 )
 def csv(m, n):
     file = tempfile.NamedTemporaryFile(suffix=".csv")  # noqa: SIM115 (the calls keep it)
-    X, y = problem.generate(problem.Case(min(m, 100_000), n, "float64", 30))
+    X, y = data(min(m, 100_000), n)
     rows = io.BytesIO()
     np.savetxt(rows, np.column_stack([y, X]), "%.6f", ",")
     file.write(",".join(["y", *map("x{}".format, range(n))]).encode() + b"\n")

@@ -7,6 +7,8 @@ from statistics import geometric_mean
 
 HERE = Path(__file__).parent
 NAMES = {"numpy": "NumPy", "torch": "PyTorch", "jax": "JAX"}
+LINEAR, RIDGE, GELS = ("numpy", "sklearn"), ("numpy", "sklearn_ridge"), ("torch", "lstsq")
+FASTEST = [("numpy", "intelex"), RIDGE, GELS, ("numpy", "lstsq")]
 
 
 def results(name):
@@ -44,70 +46,71 @@ def size(row):
     return f"{row['m']:,}×{row['n']:,}"
 
 
+def against(part, backend, peers, **wanted):
+    """Speed-ups of the normal equation over the fastest of some backends' solvers."""
+    ours = pick(part, backend, "normal_equation", **wanted)
+    return ratios(ours, *(pick(part, *peer, **wanted) for peer in peers))
+
+
 def targets():
-    ours = {backend: pick("plain", backend, "normal_equation") for backend in NAMES}
-    peers = [pick("plain", "numpy", name) for name in ("sklearn", "sklearn_ridge", "intelex")]
-    peers += [pick("plain", backend, "lstsq") for backend in NAMES]
-    fastest = ratios(ours["numpy"], *peers)
+    double, single = {"dtype": "float64"}, {"dtype": "float32"}
+    every_peer = [*FASTEST, ("numpy", "sklearn"), ("jax", "lstsq")]
+    fastest = against("grid", "numpy", every_peer, **double)
     lines = [
         ("NumPy, against the fastest peer at each size", fastest, 2),
         ("The same, at the worst size", [min(fastest)], 1),
-        ("NumPy, against `LinearRegression`", ratios(ours["numpy"], peers[0]), 12),
-        ("PyTorch, against `lstsq` with gels", ratios(ours["torch"], peers[4]), 5),
-        ("JAX, against jitted `lstsq`", ratios(ours["jax"], peers[5]), 10),
+        ("NumPy, against `LinearRegression`", against("grid", "numpy", [LINEAR], **double), 12),
+        ("NumPy in float32, against `Ridge`", against("grid", "numpy", [RIDGE], **single), 2.5),
+        ("PyTorch, against `lstsq` with gels", against("grid", "torch", [GELS], **double), 6),
+        ("JAX, against jitted `lstsq`", against("grid", "jax", [("jax", "lstsq")], **double), 12),
     ]
-    rows = [
-        [label, f"{target}×", times(geometric_mean(found), target)]
-        for label, found, target in lines
-    ]
+    rows = [[label, f"{aim}×", times(geometric_mean(found), aim)] for label, found, aim in lines]
     return table(["", "Target", "Measured"], rows)
 
 
-def by_backend():
-    def hard(condition, dtype):
-        def of(backend):
-            only = {"condition": condition, "dtype": dtype}
-            return ratios(
-                pick("correlated", backend, "normal_equation", **only),
-                pick("correlated", "torch", "lstsq", **only),
-            )
+def conditions():
+    choices = [
+        ("Independent", "conditions", {"condition": 1}, None),
+        ("Condition 30", "grid", {"dtype": "float64"}, None),
+        ("Condition 500", "conditions", {"condition": 500}, 5),
+        ("Condition 1e7", "conditions", {"condition": 1e7}, 1),
+    ]
+    for name in dict.fromkeys(row["table"] for row in results("tables")["rows"]):
+        choices.append((name.replace("_", " ").capitalize(), "tables", {"table": name}, None))
+    rows = []
+    for label, part, wanted, aim in choices:
+        by_peer = [geometric_mean(against(part, "numpy", [x], **wanted)) for x in FASTEST[:3]]
+        sides = [("numpy", "normal_equation"), *FASTEST[:3]]
+        worst = [max(row["error"] for row in pick(part, *side, **wanted)) for side in sides]
+        speed_ups = [times(by_peer[0]), times(by_peer[1]), times(by_peer[2], aim)]
+        rows.append([label, *speed_ups, *(f"{x:.0e}".replace("0e+00", "0") for x in worst)])
+    peers = ["intelex", "`Ridge`", "gels"]
+    return table(
+        ["Columns", *(f"Over {x}" for x in peers), "Error", *(f"Of {x}" for x in peers)], rows
+    )
 
-        return of
 
-    def loops(part):
-        return lambda b: ratios(
-            pick(part, b, "gradient_descent_epochs"), pick(part, b, "textbook_epochs")
+def descent():
+    def loops(part, backend):
+        ours, theirs = (
+            pick(part, backend, x) for x in ("gradient_descent_epochs", "textbook_epochs")
         )
-
-    def one_size(backend):
-        only = {"n": 50, "dtype": "float64"}
-        return ratios(
-            pick("plain", backend, "normal_equation", **only),
-            pick("plain", backend, "lstsq", **only),
-        )
+        return min(ratios(ours, theirs))
 
     lines = [
-        ("1,000,000×50 in float64, against the library's `lstsq`", one_size, 5),
-        ("Condition 1e3 in float64, against gels", hard(1e3, "float64"), 3),
-        ("Condition 1e3 in float32, against gels", hard(1e3, "float32"), 3),
-        ("Condition 1e7 in float64, against gels", hard(1e7, "float64"), 1),
-        ("500 epochs at 1,000,000×50, against the textbook loop", loops("epochs-500"), 100),
-        (
-            "5 epochs, the worse of 1,000,000×50 and 20,000×1,500",
-            lambda b: [min(loops("epochs-5")(b))],
-            1 / 1.2,
-        ),
-        ("100 epochs at 1,000×20,000", loops("epochs-wide"), 1 / 1.2),
+        ("500 epochs at 1,000,000×50", "epochs-500", 100),
+        ("5 epochs, the worse of 1,000,000×50 and 20,000×1,500", "epochs-5", 1 / 1.2),
+        ("100 epochs at 1,000×20,000", "epochs-wide", 1 / 1.2),
     ]
     rows = [
-        [label, times(target), *(times(geometric_mean(of(b)), target) for b in NAMES)]
-        for label, of, target in lines
+        [label, times(aim), *(times(loops(part, backend), aim) for backend in NAMES)]
+        for label, part, aim in lines
     ]
     first = [
-        max(row["first"] - row["median"] for row in pick("plain", "jax", name))
+        max(row["first"] - row["median"] for row in pick("grid", "jax", name))
         for name in ("normal_equation", "gradient_descent")
     ]
-    return table(["", "Target", *NAMES.values()], rows) + (
+    return table(["Descent, against the textbook loop", "Target", *NAMES.values()], rows) + (
         f"\n\nCompiling adds at most {first[0]:.1f} s to JAX's first `normal_equation` "
         "of a shape on this grid, "
         f"and {first[1]:.1f} s to its first `gradient_descent`."
@@ -115,10 +118,10 @@ def by_backend():
 
 
 def grid(dtype):
-    rows = [row for row in results("plain")["rows"] if row["dtype"] == dtype]
+    rows = [row for row in results("grid")["rows"] if row["dtype"] == dtype]
     lines = []
     for backend, solver in dict.fromkeys((row["backend"], row["solver"]) for row in rows):
-        own = pick("plain", backend, solver, dtype=dtype)
+        own = pick("grid", backend, solver, dtype=dtype)
         errors = [row["error"] for row in own if row.get("error") is not None]
         worst = (
             f"{max(errors):.0e}" + " (wrong)" * any(row["wrong"] for row in own) if errors else ""
@@ -184,7 +187,7 @@ def errors():
 
 
 def machine():
-    found = results("plain")["machine"]
+    found = results("grid")["machine"]
     versions = ", ".join(f"{name} {version}" for name, version in found["versions"].items())
     return (
         f"Measured on {found['cores']} cores of an {found['cpu']} with "
@@ -195,7 +198,8 @@ def machine():
 
 TABLES = {
     "targets": targets,
-    "by-backend": by_backend,
+    "conditions": conditions,
+    "descent": descent,
     "features": features,
     "nist": nist,
     "errors": errors,
