@@ -154,3 +154,12 @@ def test_a_bad_batch_after_correlated_ones(X_value, weight, cause):
     with pytest.raises(ValueError, match=cause):
         acc.update(X, y, w)
     assert acc.rows == 1500
+
+
+def test_a_row_that_dwarfs_the_earlier_batches():
+    for seed in range(0, 80, 2):
+        X, y = problem(4500, 4, 30, noise=1e-4, seed=seed)
+        X[37 * seed] *= 1e6
+        y[37 * seed] *= 1e6
+        fit = streamed(np.asarray, X, y, None, 1500).solve()
+        assert_as_good_as_qr(fit.coef, X, y, None, exact(X, y)[1])

@@ -8,6 +8,7 @@ from xpfit._data.rows import Labels
 from xpfit._data.source import Data
 from xpfit._factor.centre import Centre, merge_centres
 from xpfit._floats.norms import column_norms
+from xpfit._floats.precision import tiny
 
 
 class Factor(NamedTuple):
@@ -81,11 +82,21 @@ def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) 
     """That of these factors' rows and one more."""
     xp, n = be.xp, factors[0].R.shape[-1]
     rows = [xp.concat([factor.R, factor.qy], axis=-1) for factor in factors]
-    joint = of_triangle(be, centre, be.qr_upper(xp.concat([*rows, row], axis=-2)), n)
+    joint = of_triangle(
+        be, centre, be.qr_upper(_largest_first(be, xp.concat([*rows, row], axis=-2))), n
+    )
     rest = joint.rest
     for factor in factors:
         rest = xp.hypot(rest, factor.rest)
     return joint._replace(rest=rest)
+
+
+def _largest_first(be: Backend, rows: Array) -> Array:
+    """A reflection leaves a large row's rounding in any smaller row that stands above it."""
+    xp = be.xp
+    sizes = be.peaks((rows / (be.peaks(rows) + tiny(be))).mT).mT
+    order = xp.argsort(-sizes, axis=-2, stable=True)
+    return xp.take_along_axis(rows, xp.broadcast_to(order, rows.shape), axis=-2)
 
 
 def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Number) -> Array:
