@@ -28,10 +28,10 @@ class Appendix:
 
     def rows(self) -> set[int]:
         above, below = self._start - self._first, self._last - self._start
-        is_one = self._begins_apart and above > max(2 * below, _FEWEST_ROWS)
-        return (
-            {*range(self._start, self._last + 1)} if is_one and not self.files_are_joined else set()
-        )
+        is_near_the_end = above > max(2 * below, _FEWEST_ROWS)
+        if is_near_the_end and self._begins_apart and not self.files_are_joined:
+            return {*range(self._start, self._last + 1)}
+        return set()
 
     def _widen(self, values: Native) -> None:
         if len(values):

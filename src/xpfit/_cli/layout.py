@@ -19,7 +19,7 @@ ALIGN = (
     "If the name that is lacking or extra is the last, pass --align-header left; "
     "if it is the first, --align-header right"
 )
-_THOUSANDS, _YEARS = r"\D*000\D*", rf"|{YEAR.pattern}([/-]\d\d)?"
+_THOUSANDS, _YEARS = r"\D*000\D*", rf"{YEAR.pattern}([/-]\d\d)?"
 _KEY = re.compile(r"(?i)id|index|row|no\.?|name|i|n|t|time|step|epoch|frame|trial|sample|day|rank")
 
 
@@ -81,7 +81,7 @@ class _Body(NamedTuple):
             return True
         may_date = not all(any(map(YEAR.fullmatch, column)) for column in columns)
         figures = [cell for cell in cells if any(map(str.isdigit, cell))]
-        forms = _THOUSANDS + _YEARS * may_date
+        forms = f"{_THOUSANDS}|{_YEARS}" if may_date else _THOUSANDS
         return len(figures) > 1 and all(re.fullmatch(forms, cell) for cell in figures)
 
     def _numbers_columns(self, record: Record, cells: list[str], below: list[str]) -> bool:

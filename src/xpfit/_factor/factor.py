@@ -82,9 +82,8 @@ def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) 
     """That of these factors' rows and one more."""
     xp, n = be.xp, factors[0].R.shape[-1]
     rows = [xp.concat([factor.R, factor.qy], axis=-1) for factor in factors]
-    joint = of_triangle(
-        be, centre, be.qr_upper(_largest_first(be, xp.concat([*rows, row], axis=-2))), n
-    )
+    ordered = _largest_first(be, xp.concat([*rows, row], axis=-2))
+    joint = of_triangle(be, centre, be.qr_upper(ordered), n)
     rest = joint.rest
     for factor in factors:
         rest = xp.hypot(rest, factor.rest)
