@@ -156,10 +156,26 @@ def test_a_bad_batch_after_correlated_ones(X_value, weight, cause):
     assert acc.rows == 1500
 
 
-def test_a_row_that_dwarfs_the_earlier_batches():
+def _with_a_huge_row(X, y, place):
+    X[place], y[place] = 1e6 * X[place], 1e6 * y[place]
+
+
+def _with_a_code_for_missing(X, y, place):
+    X[place] = 9_999_999
+
+
+@pytest.mark.parametrize("spoil", [_with_a_huge_row, _with_a_code_for_missing])
+@pytest.mark.parametrize("size", [1500, 4500])
+def test_a_row_that_dwarfs_the_others(spoil, size):
     for seed in range(0, 80, 2):
-        X, y = problem(4500, 4, 30, noise=1e-4, seed=seed)
-        X[37 * seed] *= 1e6
-        y[37 * seed] *= 1e6
-        fit = streamed(np.asarray, X, y, None, 1500).solve()
+        X, y = problem(4500, 4, [1, 30, 1e4][seed % 3], noise=1e-4, seed=seed)
+        spoil(X, y, 37 * seed)
+        fit = streamed(np.asarray, X, y, None, size).solve()
         assert_as_good_as_qr(fit.coef, X, y, None, exact(X, y)[1])
+
+
+@pytest.mark.parametrize("ridge", [1e12, 1e40])
+def test_a_ridge_that_dwarfs_the_rows(lib, ridge):
+    X, y = problem()
+    fit = streamed(lib, X, y, None, 20).solve(ridge)
+    assert_close(ridge * host(fit.coef), ridge * exact(X, y, ridge=ridge)[1], 1e-12)

@@ -9,7 +9,7 @@ from xpfit._analysis.basis import Basis
 from xpfit._analysis.design import Design
 from xpfit._backends import Array, Backend, compiled
 from xpfit._data.rows import Rows, add
-from xpfit._factor.factor import padded
+from xpfit._factor.factor import triangle_of
 from xpfit._factor.householder import merge_triangles
 from xpfit._floats.precision import eps
 
@@ -147,7 +147,7 @@ def _products(block: Rows, scores: _Scores) -> Array:
 
 def _triangles(block: Rows, scores: _Scores) -> Array:
     be = block.backend
-    return be.xp.stack([be.qr_upper(padded(be, rows, rows.shape[-1])) for rows in scores.of(block)])
+    return be.xp.stack([triangle_of(be, [rows], rows.shape[-1]) for rows in scores.of(block)])
 
 
 @compiled

@@ -1,5 +1,6 @@
 """The rows compressed to a few that pose the same least-squares problem."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -8,7 +9,6 @@ from xpfit._data.rows import Labels
 from xpfit._data.source import Data
 from xpfit._factor.centre import Centre, merge_centres
 from xpfit._floats.norms import column_norms
-from xpfit._floats.precision import tiny
 
 
 class Factor(NamedTuple):
@@ -82,20 +82,23 @@ def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) 
     """That of these factors' rows and one more."""
     xp, n = be.xp, factors[0].R.shape[-1]
     rows = [xp.concat([factor.R, factor.qy], axis=-1) for factor in factors]
-    ordered = _largest_first(be, xp.concat([*rows, row], axis=-2))
-    joint = of_triangle(be, centre, be.qr_upper(ordered), n)
+    joint = of_triangle(be, centre, triangle_of(be, [*rows, row], n), n)
     rest = joint.rest
     for factor in factors:
         rest = xp.hypot(rest, factor.rest)
     return joint._replace(rest=rest)
 
 
-def _largest_first(be: Backend, rows: Array) -> Array:
-    """A reflection leaves a large row's rounding in any smaller row that stands above it."""
-    xp = be.xp
-    sizes = be.peaks((rows / (be.peaks(rows) + tiny(be))).mT).mT
-    order = xp.argsort(-sizes, axis=-2, stable=True)
-    return xp.take_along_axis(rows, xp.broadcast_to(order, rows.shape), axis=-2)
+def triangle_of(be: Backend, runs: Sequence[Array], n: int) -> Array:
+    """The R of these runs of rows, one above the other, for a fit on the first n columns.
+
+    A reflection leaves the rounding of the largest row in the row that it pivots on. So the pivots
+    are n rows of zeros, and each real row's error stays in proportion to its own size. That makes
+    it modified Gram-Schmidt, as Björck and Paige showed.
+    """
+    *stack, _, columns = runs[0].shape
+    zeros = be.full((*stack, n, columns), 0.0)
+    return be.qr_upper(be.xp.concat([zeros, *runs], axis=-2))
 
 
 def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Number) -> Array:

@@ -6,7 +6,7 @@ from xpfit._backends import Array, Backend, compiled
 from xpfit._data.rows import Rows
 from xpfit._data.source import Source
 from xpfit._factor.centre import Centre, about
-from xpfit._factor.factor import Factor, of_triangle, padded
+from xpfit._factor.factor import Factor, of_triangle, padded, triangle_of
 from xpfit._floats.norms import column_norms
 from xpfit._floats.precision import eps, factoring_noise
 
@@ -41,14 +41,14 @@ def householder(source: Source, intercept: bool, mean: Array) -> Factor:
 
 def merge_triangles(be: Backend, a: Array, b: Array) -> Array:
     """The R of two runs of rows together is that of their own R, one above the other."""
-    return be.qr_upper(be.xp.concat([a, b], axis=-2))
+    return triangle_of(be, [a, b], a.shape[-2])
 
 
 def _of_block(block: Rows, intercept: bool, mean: Array, turn: _Turn | None) -> _Reflected:
     be, (X, y, ones) = block.backend, about(block, mean)
     X = X if turn is None else X @ turn.forth
     columns = be.xp.concat([ones, X, y] if intercept else [X, y], axis=-1)
-    return _Reflected(be.qr_upper(columns), be.squares(ones))
+    return _Reflected(triangle_of(be, [columns], intercept + X.shape[-1]), be.squares(ones))
 
 
 def _merge(be: Backend, a: _Reflected, b: _Reflected) -> _Reflected:

@@ -5,7 +5,7 @@ from typing import Any
 from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.rows import Units
 from xpfit._factor import rank
-from xpfit._factor.factor import Factor, padded
+from xpfit._factor.factor import Factor, triangle_of
 from xpfit._factor.span import Span, row_space, rows_within
 from xpfit._factor.system import System, assessed, back_substituted
 from xpfit._factor.units import penalty as in_units
@@ -47,8 +47,9 @@ def inverted(
 def _with_ridge(be: Backend, factor: Factor, penalty: Array) -> Factor:
     """That of [[R, qy], [√ridge I, 0]]."""
     xp, n = be.xp, factor.R.shape[-1]
-    X = xp.concat([factor.R, be.diagonal(xp.sqrt(penalty))], axis=-2)
-    triangle = be.qr_upper(xp.concat([X, padded(be, factor.qy, 2 * n)], axis=-1))
+    of_data = xp.concat([factor.R, factor.qy], axis=-1)
+    of_ridge = xp.concat([be.diagonal(xp.sqrt(penalty)), xp.zeros_like(factor.qy)], axis=-1)
+    triangle = triangle_of(be, [of_data, of_ridge], n)
     rest = xp.sqrt(factor.rest * factor.rest + be.squares(triangle[..., n:, n:]))
     return Factor(factor.centre, triangle[..., :n, :n], triangle[..., :n, n:], rest)
 
