@@ -105,3 +105,10 @@ def assert_like(result, X):
     assert compat.array_namespace(result) is compat.array_namespace(X)
     assert compat.device(result) == compat.device(X)
     assert result.dtype == X.dtype
+
+
+def streamed(lib, X, y, w, size):
+    acc = xpfit.Accumulator()
+    for start in range(0, len(X), size):
+        acc.update(*(None if x is None else lib(x[start : start + size]) for x in (X, y, w)))
+    return acc

@@ -7,7 +7,7 @@ from oracles import assert_as_good_as_qr, error, exact, problem
 
 import xpfit
 from xpfit._backends.arrays import Arrays
-from xpfit._backends.torch import TorchBackend
+from xpfit._backends.torch.backend import TorchBackend
 from xpfit._factor import residual
 
 

@@ -11,7 +11,8 @@ import threadpoolctl
 from libraries import assert_close, host
 from oracles import problem
 
-from xpfit._backends import NUMPY, blas, lanes
+from xpfit._backends import NUMPY, blas
+from xpfit._backends.numpy import lanes
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="this system cannot fork")
@@ -58,7 +59,7 @@ def test_an_interruption_stops_the_other_lanes_at_their_next_block(monkeypatch):
 
     caller = threading.current_thread()
     with pytest.raises(KeyboardInterrupt):
-        NUMPY.fold(kernel, max, [np.zeros((1000, 1))], 10)
+        NUMPY.blocks.fold(kernel, max, [np.zeros((1000, 1))], 10)
     assert len(blocks) == 1
     assert threadpoolctl.threadpool_info() == before
 

@@ -34,7 +34,7 @@ KINDS = {  # how X is held, how a column beside it is, and the device
 
 def y_of_group(block, group):
     be = block.backend
-    return be.cross(be.cast(block.keys == group), block.y)
+    return be.algebra.cross(be.cast(block.keys == group), block.y)
 
 
 def check_keys_and_weights(source, beside):

@@ -10,7 +10,7 @@ from oracles import problem
 from xpfit._backends import NUMPY
 from xpfit._data.prepare import prepare
 from xpfit._factor import factor as factors
-from xpfit._factor.ladder import compress
+from xpfit._factor.compress import compress
 
 X, Y = problem(200, 4, condition=100)
 WEIGHTS = np.random.default_rng(0).uniform(0, 3, 200)

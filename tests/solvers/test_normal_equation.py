@@ -122,7 +122,7 @@ def test_many_blocks_and_many_columns(lib, m, n):
 
 @pytest.mark.parametrize("n", [1, 10, 50, 100])
 def test_a_last_block_of_any_length(n):
-    block = NUMPY.block_rows((10**6, n))
+    block = NUMPY.blocks.size((10**6, n))
     for extra in (1, 300, 2000):
         X, y = problem(block + extra, n)
         with threadpoolctl.threadpool_limits(1):

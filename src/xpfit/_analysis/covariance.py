@@ -142,7 +142,7 @@ class _Scores(NamedTuple):
 
 def _products(block: Rows, scores: _Scores) -> Array:
     be = block.backend
-    return be.xp.stack([be.symmetric(be.panels(rows)) for rows in scores.of(block)])
+    return be.xp.stack([be.algebra.symmetric(be.algebra.panels(rows)) for rows in scores.of(block)])
 
 
 def _triangles(block: Rows, scores: _Scores) -> Array:
@@ -156,8 +156,8 @@ def _factored(be: Backend, design: Design, products: Array) -> tuple[Array, Arra
     xp = be.xp
     used = xp.concat([be.full((1, 1), design.intercept), be.squares(design.inverse)], axis=-1) > 0
     total = xp.sum(be.diagonal_of(products), axis=-1, keepdims=True)
-    factors = be.cholesky(products + be.diagonal(xp.where(used, 0.0, total)))
-    sharp = be.squares(be.invert_upper(factors)) * total < eps(be) ** -0.5
+    factors = be.algebra.cholesky(products + be.diagonal(xp.where(used, 0.0, total)))
+    sharp = be.squares(be.algebra.invert_upper(factors)) * total < eps(be) ** -0.5
     return factors * be.cast(used), ~sharp
 
 
@@ -170,7 +170,7 @@ def _spread(be: Backend, D: Array, factors: Array) -> Array:
 def _wald(be: Backend, inverse: Array, loads: Array, factors: Array) -> Array:
     xp, slopes = be.xp, factors[..., 1:]
     unused = xp.zeros_like(slopes[:, 1:, :]) + be.diagonal(be.cast(be.squares(inverse) == 0))
-    whitener = be.invert_upper(be.qr_upper(xp.concat([slopes, unused], axis=-2)))
+    whitener = be.algebra.invert_upper(be.algebra.qr_upper(xp.concat([slopes, unused], axis=-2)))
     inflation = be.squares(whitener.mT) * be.squares(slopes)
     regular = xp.max(inflation, axis=-1, keepdims=True) < 1 / (64 * eps(be))
     return xp.where(regular, be.squares(whitener.mT @ loads.mT[..., None]), xp.nan)[..., 0].mT

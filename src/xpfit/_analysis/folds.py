@@ -16,8 +16,9 @@ from xpfit._errors import Status
 from xpfit._factor import factor as factors
 from xpfit._factor import residual
 from xpfit._factor.centre import Centre
+from xpfit._factor.compress import compress
 from xpfit._factor.factor import Compressed, Factor
-from xpfit._factor.ladder import compress, factorize
+from xpfit._factor.ladder import factorize
 from xpfit._factor.system import System, solve_closely
 from xpfit._floats.precision import aims, tiny
 from xpfit._solvers.goal import Goal, judge
@@ -42,7 +43,9 @@ class Division(NamedTuple):
 
     def rows_of(self, rows: Rows, fold: Native) -> Rows:
         if self.seed is None:
-            return rows.each(lambda x: rows.backend.rows([x], int(fold[0]), int(fold[-1]) + 1)[0])
+            return rows.each(
+                lambda x: rows.backend.blocks.cut([x], int(fold[0]), int(fold[-1]) + 1)[0]
+            )
         return only(rows, np.sort(fold))
 
 
@@ -58,7 +61,7 @@ def factor_of(source: Source, rows: Rows) -> Factor:
 def fold_factors(source: Source, division: Division) -> Factor:
     """Each fold's factor, stacked. If the rows are few, the folds are one stack already."""
     be, m, lengths = source.backend, source.shape[0], division.lengths
-    if source.rows.sparse or m > be.block_rows(source.shape):
+    if source.rows.sparse or m > be.blocks.size(source.shape):
         each = (factor_of(source, division.rows_of(source.rows, x)) for x in division.folds())
         return _mapped(lambda *x: be.xp.stack(x), *(factors.square(be, one) for one in each))
     steps, starts = np.arange(lengths[0]), lengths.cumsum() - lengths

@@ -52,7 +52,7 @@ def errors(spectrum: Spectrum) -> Array:
     coef = solve_closely(be, system).coef
     model = _Model(design, system.factor.qy, coef, spectrum.shrinkage(spectrum.ridges))
     width = max(source.shape[-1], len(spectrum.ridges) * model.loads.shape[1])
-    squares, others = source.fold(_of_ordinary, add, model, size=be.block_rows((1, width)))
+    squares, others = source.fold(_of_ordinary, add, model, size=be.blocks.size((1, width)))
     if be.any(others > 0):
         squares = squares + _of_pivotal(spectrum, model)
     return squares / design.centre.weight
@@ -124,7 +124,7 @@ def _reach(block: Rows, model: _Model, pivots: Array) -> tuple[Array, Array]:
     """Σ H² and Σ H r over the ordinary rows, for the projection's column H of each pivotal row."""
     be, rows = block.backend, _whitened(block, model)
     H = (rows.D @ pivots.mT) * be.cast(be.squares(rows.D.mT) <= _PIVOTAL).mT
-    return be.squares(H), be.cross(H, rows.r)
+    return be.squares(H), be.algebra.cross(H, rows.r)
 
 
 @compiled

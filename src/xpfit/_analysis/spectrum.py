@@ -95,7 +95,7 @@ def _decomposed(data: Data, base: float, ridges: Native, intercept: bool) -> Spe
 @compiled
 def _turned(be: Backend, system: System) -> tuple[System, Array]:
     """With R⁻¹ = U S Vᵀ in the caller's units, Vᵀ R is a factor too, and its inverse is U S."""
-    _, values, vectors = be.svd(unscaled_inverse(be, system.units, system.inverse))
+    _, values, vectors = be.algebra.svd(unscaled_inverse(be, system.units, system.inverse))
     factor = system.factor._replace(R=vectors @ system.factor.R, qy=vectors @ system.factor.qy)
     return system._replace(factor=factor, inverse=system.inverse @ vectors.mT), values[:, None]
 

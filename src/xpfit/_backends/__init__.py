@@ -1,4 +1,4 @@
-"""What the array API standard lacks, one file per library. No regression logic lives here."""
+"""What the array API standard lacks, for each library. No regression logic lives here."""
 
 import contextlib
 import functools
@@ -11,7 +11,8 @@ import array_api_compat as compat
 import numpy as np
 
 from xpfit._backends import tuning
-from xpfit._backends.numpy import NUMPY, SPARSE
+from xpfit._backends.numpy.backend import NUMPY
+from xpfit._backends.sparse import SPARSE
 from xpfit._backends.standard import Backend
 from xpfit._backends.types import Array, Native, Number
 
@@ -44,11 +45,11 @@ def backend_of(x: Native) -> Backend:
     if isinstance(x, np.ndarray | np.generic):
         return NUMPY
     if compat.is_jax_array(x):
-        from xpfit._backends.jax import JaxBackend
+        from xpfit._backends.jax.backend import JaxBackend
 
         return JaxBackend.of(x)
     if compat.is_torch_array(x):
-        from xpfit._backends.torch import TorchBackend
+        from xpfit._backends.torch.backend import TorchBackend
 
         return TorchBackend.of(x)
     if compat.is_cupy_array(x):
@@ -62,7 +63,7 @@ def backend_on(device: Any) -> Backend:
     """The backend of a PyTorch device, the name of one, or a JAX device."""
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
     if jax and isinstance(device, jax.Device):
-        from xpfit._backends.jax import JaxBackend
+        from xpfit._backends.jax.backend import JaxBackend
 
         return JaxBackend.on(device)
     if isinstance(device, str) or (torch and isinstance(device, torch.device)):

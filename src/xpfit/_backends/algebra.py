@@ -5,20 +5,20 @@ from collections.abc import Sequence
 from typing import Any
 
 from xpfit._backends import tuning
-from xpfit._backends.arrays import Arrays
+from xpfit._backends.arrays import Part
 from xpfit._backends.types import Array, Kernel
 
 
-class Algebra(Arrays):
+class Algebra(Part):
     def shifted(self, x: Array, shift: Array | None, scale: Array | None, dtype: Any) -> Array:
         """``(x - shift) * scale`` for a row ``shift`` and a column ``scale``, or None."""
-        x = self.cast(x, dtype) if shift is None else self.cast(x, shift.dtype) - shift
-        x = self.cast(x, dtype)
+        x = self.be.cast(x, dtype) if shift is None else self.be.cast(x, shift.dtype) - shift
+        x = self.be.cast(x, dtype)
         return x if scale is None else x * scale
 
     def working_copy(self, x: Array) -> Array:
         """``x`` in the widest float, laid out for many elementwise operations."""
-        return self.cast(x)
+        return self.be.cast(x)
 
     def transposed(self, x: Array) -> Array:
         return x.mT
@@ -28,20 +28,20 @@ class Algebra(Arrays):
 
         One long, thin product cannot fill the cores, and its running sums lose digits.
         """
-        most = tuning.GPU_SHORT_RUN_COLUMNS if self.on_gpu else tuning.CPU_SHORT_RUN_COLUMNS
+        most = tuning.GPU_SHORT_RUN_COLUMNS if self.be.on_gpu else tuning.CPU_SHORT_RUN_COLUMNS
         return tuning.SHORT_RUN if wider <= most else max(tuning.LONG_RUN, 4 * narrower)
 
     def cross(self, a: Array, b: Array) -> Array:
         """``a.mT @ b`` for tall matrices, in the widest float."""
-        xp, rows = self.xp, a.shape[-2]
+        xp, rows = self.be.xp, a.shape[-2]
         run = self._run_length(*sorted((a.shape[-1], b.shape[-1])))
         if rows < 2 * run:
-            return self.cast(a.mT @ b)
+            return self.be.cast(a.mT @ b)
         cut = rows - rows % run
         left, right = (
             xp.reshape(x[..., :cut, :], (*x.shape[:-2], -1, run, x.shape[-1])) for x in (a, b)
         )
-        total = xp.sum(left.mT @ right, axis=-3, dtype=self.widest)
+        total = xp.sum(left.mT @ right, axis=-3, dtype=self.be.widest)
         return total if cut == rows else total + self.cross(a[..., cut:, :], b[..., cut:, :])
 
     def panels(self, a: Array) -> tuple[Array, ...]:
@@ -55,15 +55,15 @@ class Algebra(Arrays):
         return tuple(self.cross(a[..., i : min(i + height, n)], a[..., i:]) for i in bands)
 
     def _panel_height(self, columns: int) -> int:
-        least = tuning.GPU_PANEL if self.on_gpu else tuning.CPU_PANEL
+        least = tuning.GPU_PANEL if self.be.on_gpu else tuning.CPU_PANEL
         return columns if columns < 1.5 * least else max(least, columns // 192 * 16)
 
     def symmetric(self, panels: Sequence[Array]) -> Array:
         """The matrix whose panels these are."""
         whole = panels[-1]
         for panel in panels[-2::-1]:
-            below = self.xp.concat([panel[..., panel.shape[-2] :].mT, whole], axis=-1)
-            whole = self.xp.concat([panel, below], axis=-2)
+            below = self.be.xp.concat([panel[..., panel.shape[-2] :].mT, whole], axis=-1)
+            whole = self.be.xp.concat([panel, below], axis=-2)
         return whole
 
     def joins(self, m: int, n: int) -> bool:
@@ -76,50 +76,33 @@ class Algebra(Arrays):
         """The Gram matrix of shifted matrices and ``last`` side by side, scaled by it if asked."""
         scale = last if weighted else None
         parts = [self.shifted(x, shift, scale, last.dtype) for x, shift in columns]
-        whole = self.xp.concat([*parts, last], axis=-1)
+        whole = self.be.xp.concat([*parts, last], axis=-1)
         return self.cross(whole, whole)
-
-    def squares(self, a: Array) -> Array:
-        """Each column's sum of squares, as a row."""
-        return self.xp.sum(a * a, axis=-2, keepdims=True)
-
-    def peaks(self, a: Array) -> Array:
-        """Each column's largest magnitude, as a row."""
-        return self.xp.max(self.xp.abs(a), axis=-2, keepdims=True)
 
     def cholesky(self, a: Array) -> Array:
         """The upper factor, with NaN for a matrix that is not positive definite."""
-        return self._nan_on_failure(self.xp.linalg.cholesky, a).mT
+        return self._nan_on_failure(self.be.xp.linalg.cholesky, a).mT
 
     def invert_upper(self, r: Array) -> Array:
         """The inverse of a triangular matrix, which is not finite if there is none."""
-        return self._nan_on_failure(self.xp.linalg.inv, r)
+        return self._nan_on_failure(self.be.xp.linalg.inv, r)
 
     def qr_upper(self, a: Array) -> Array:
-        return self.xp.linalg.qr(a)[1]
+        return self.be.xp.linalg.qr(a)[1]
 
     def svd(self, a: Array) -> tuple[Array, Array, Array]:
         """The thin SVD, taking what is not finite as zero: LAPACK can hang on an infinity."""
-        return self.xp.linalg.svd(self._finite(a), full_matrices=False)
-
-    def rank_revealing_svd(self, a: Array) -> tuple[Array, Array, Array]:
-        """With values that are good to an eps or two of the largest.
-
-        Beyond 25 columns LAPACK divides and conquers, and may then give 16 eps for a zero. It has
-        a sharper method for the values alone.
-        """
-        left, values, right = self.svd(a)
-        if not self.on_gpu and values.shape[-1] > 25:
-            values = self.xp.linalg.svdvals(self._finite(a))
-        return left, values, right
+        return self.be.xp.linalg.svd(self._finite(a), full_matrices=False)
 
     def _finite(self, a: Array) -> Array:
-        return self.xp.where(self.xp.isfinite(a), a, 0.0)
+        return self.be.xp.where(self.be.xp.isfinite(a), a, 0.0)
 
     def _nan_on_failure(self, function: Kernel, a: Array) -> Array:
         try:
             return function(a)
         except (ValueError, RuntimeError):
             if a.ndim == 2:
-                return self.xp.full_like(a, math.nan)
-            return self.xp.stack([self._nan_on_failure(function, x) for x in self.xp.unstack(a)])
+                return self.be.xp.full_like(a, math.nan)
+            return self.be.xp.stack(
+                [self._nan_on_failure(function, x) for x in self.be.xp.unstack(a)]
+            )

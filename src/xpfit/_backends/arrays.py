@@ -1,6 +1,6 @@
 """Making, converting and placing arrays."""
 
-from collections.abc import Sequence
+import contextlib
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
@@ -8,7 +8,7 @@ import array_api_compat as compat
 import numpy as np
 
 from xpfit._backends.memory import free_on_host
-from xpfit._backends.types import Array, Native
+from xpfit._backends.types import Array, Native, Number
 
 
 @dataclass(frozen=True)
@@ -34,13 +34,12 @@ class Arrays:
     def on_gpu(self) -> bool:
         return False
 
-    @property
-    def sharded(self) -> bool:
-        return False
+    def scope(self) -> contextlib.AbstractContextManager[Any]:
+        """Full matmul precision, and silence about the overflows that a fit checks for itself."""
+        return np.errstate(all="ignore")
 
-    @property
-    def single(self) -> Any:
-        return self.full((), 0.0, self.xp.float32).dtype
+    def readable(self, x: Number | None) -> bool:
+        return True
 
     def floating(self, dtype: Any) -> Any:
         """The dtype in which values of ``dtype`` are fitted, or None if they are not real."""
@@ -50,12 +49,9 @@ class Arrays:
             return self.xp.float32 if self.xp.finfo(dtype).bits <= 32 else self.widest
         return None
 
-    def cast(self, x: Array, dtype: Any = None) -> Array:
+    def cast(self, x: Array, dtype: Any = None, *, copy: bool = False) -> Array:
         dtype = self.widest if dtype is None else dtype
-        return x if x.dtype == dtype else self.xp.astype(x, dtype)
-
-    def copied(self, x: Array) -> Array:
-        return self.xp.astype(x, x.dtype, copy=True)
+        return self.xp.astype(x, dtype, copy=True) if copy or x.dtype != dtype else x
 
     def full(self, shape: tuple[int, ...], value: float, dtype: Any = None) -> Array:
         dtype = self.widest if dtype is None else dtype
@@ -68,6 +64,14 @@ class Arrays:
     def diagonal_of(self, a: Array) -> Array:
         """A matrix's diagonal, as a row."""
         return self.xp.linalg.diagonal(a)[..., None, :]
+
+    def squares(self, a: Array) -> Array:
+        """Each column's sum of squares, as a row."""
+        return self.xp.sum(a * a, axis=-2, keepdims=True)
+
+    def peaks(self, a: Array) -> Array:
+        """Each column's largest magnitude, as a row."""
+        return self.xp.max(self.xp.abs(a), axis=-2, keepdims=True)
 
     def from_numpy(self, x: Native, dtype: Any = None) -> Array:
         # The copy is in native byte order with positive strides, which some libraries need.
@@ -90,18 +94,20 @@ class Arrays:
     def dense(self, x: Array) -> Array:
         return x
 
-    def put(self, x: Native, index: Any, value: Array) -> Array:
-        """Set a row of a scratch array."""
-        x[..., index, :] = value
+    def detach[State](self, x: State) -> State:
+        """Outside any graph of derivatives."""
         return x
-
-    def joined(self, pieces: Sequence[Array], length: int, axis: int) -> Array:
-        """The first ``length`` entries of the pieces, laid end to end."""
-        return self.xp.concat(pieces, axis=axis)[(*[slice(None)] * axis, slice(length), ...)]
 
     def free_memory(self) -> int:
         """The bytes that can still be had on the device."""
         return free_on_host()
+
+
+@dataclass
+class Part:
+    """One kind of work, as the library and device of ``be`` do it best."""
+
+    be: Arrays
 
 
 def _widest(xp: Any, device: Any) -> Any:

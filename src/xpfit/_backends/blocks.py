@@ -9,28 +9,33 @@ from typing import Any
 import numpy as np
 
 from xpfit._backends import tuning
-from xpfit._backends.arrays import Arrays
+from xpfit._backends.arrays import Part
 from xpfit._backends.types import Array, Kernel
 
 
-class Blocks(Arrays):
+class Blocks(Part):
     @property
-    def _block_bytes(self) -> int:
-        return tuning.GPU_BLOCK_BYTES if self.on_gpu else tuning.CPU_BLOCK_BYTES
+    def sharded(self) -> bool:
+        """Whether the rows are spread over several devices."""
+        return False
 
-    def block_rows(self, shape: Sequence[int], dtype: Any = None) -> int:
+    @property
+    def _bytes(self) -> int:
+        return tuning.GPU_BLOCK_BYTES if self.be.on_gpu else tuning.CPU_BLOCK_BYTES
+
+    def size(self, shape: Sequence[int], dtype: Any = None) -> int:
         """The rows in a block that is worked on in ``dtype``, by default the widest float."""
         *stack, _, n = shape
-        cells = self._block_bytes // (8 if dtype is None or dtype != self.xp.float32 else 4)
+        cells = self._bytes // (8 if dtype is None or dtype != self.be.xp.float32 else 4)
         fitting = cells // (math.prod(stack) * n)
         rows = max(fitting, min(2 * n, tuning.ROWS_FOR_MANY_COLUMNS), tuning.FEWEST_ROWS)
-        if self.widest == self.xp.float32 and not self.on_gpu:
+        if self.be.widest == self.be.xp.float32 and not self.be.on_gpu:
             rows = min(rows, tuning.MOST_ROWS_IN_FLOAT32)
         return rows - rows % (tuning.LONG_ROWS if rows > tuning.LONG_ROWS else tuning.FEWEST_ROWS)
 
     def stack_size(self, shape: tuple[int, ...]) -> int:
         """The stacked problems to take at a time."""
-        return max(1, self._block_bytes // tuning.STACK_SHARE // math.prod(shape[1:]))
+        return max(1, self._bytes // tuning.STACK_SHARE // math.prod(shape[1:]))
 
     def own_threads(self, shape: Sequence[int]) -> contextlib.AbstractContextManager[Any]:
         """A scope for work on a matrix of this shape that ``each`` alone spreads over cores."""
@@ -60,14 +65,14 @@ class Blocks(Arrays):
         """Merge ``kernel(*blocks)`` over the blocks of at most ``size`` rows."""
         m, n = arrays[0].shape[-2:]
         if m <= size:
-            return kernel(*self.rows(arrays, 0, m))
+            return kernel(*self.cut(arrays, 0, m))
 
         np.empty(tuning.GLIBC_CHUNK_BYTES, np.uint8)
 
         def total(rows: range) -> Any:
             if len(rows) <= size:
                 self._check_wanted()
-                return kernel(*self.rows(arrays, rows.start, rows.stop))
+                return kernel(*self.cut(arrays, rows.start, rows.stop))
             return functools.reduce(merge, map(total, _divided(rows, tuning.FAN_IN, size)))
 
         blocks = -(-m // size)
@@ -81,14 +86,18 @@ class Blocks(Arrays):
         m, n = arrays[0].shape[-2:]
 
         def piece(start: int) -> Array:
-            return kernel(*self.rows(arrays, start, min(start + size, m)))
+            return kernel(*self.cut(arrays, start, min(start + size, m)))
 
         if m <= size:
             return piece(0)
-        return self.xp.concat(self.each(piece, range(0, m, size), n), axis=-2)
+        return self.be.xp.concat(self.each(piece, range(0, m, size), n), axis=-2)
 
-    def rows(self, arrays: Sequence[Array], start: int, stop: int) -> list[Array]:
+    def cut(self, arrays: Sequence[Array], start: int, stop: int) -> list[Array]:
         return [None if x is None else x[..., start:stop, :] for x in arrays]
+
+    def joined(self, pieces: Sequence[Array], length: int, axis: int) -> Array:
+        """The first ``length`` entries of the pieces, laid end to end."""
+        return self.be.xp.concat(pieces, axis=axis)[(*[slice(None)] * axis, slice(length), ...)]
 
     def across(
         self, kernel: Kernel, merge: Kernel, arrays: Sequence[Array], args: tuple[Any, ...]

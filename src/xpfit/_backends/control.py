@@ -1,24 +1,14 @@
 """Control flow, which a compiler that traces has to see. A state is an array, or tuples of them."""
 
-import contextlib
 from collections.abc import Callable
 from typing import Any, cast
 
-import numpy as np
-
 from xpfit._backends import tuning
 from xpfit._backends.arrays import Arrays
-from xpfit._backends.types import Array, Kernel, Number
+from xpfit._backends.types import Array, Kernel, Native
 
 
 class Control(Arrays):
-    def scope(self) -> contextlib.AbstractContextManager[Any]:
-        """Full matmul precision, and silence about the overflows that a fit checks for itself."""
-        return np.errstate(all="ignore")
-
-    def readable(self, x: Number | None) -> bool:
-        return True
-
     def run(self, function: Kernel, args: tuple[Any, ...]) -> Any:
         return function(*args)
 
@@ -59,3 +49,8 @@ class Control(Arrays):
                 break
             state = step(index, state)
         return state
+
+    def put(self, x: Native, index: Any, value: Array) -> Array:
+        """Set a row of a scratch array, at an index that may be a loop's."""
+        x[..., index, :] = value
+        return x

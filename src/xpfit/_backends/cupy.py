@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any, Self
 
 import cupy
@@ -10,6 +11,7 @@ import cupyx
 from array_api_compat import cupy as standard
 
 from xpfit._backends import tuning
+from xpfit._backends.algebra import Algebra
 from xpfit._backends.standard import Backend
 from xpfit._backends.types import Kernel, Native
 
@@ -51,6 +53,10 @@ class CupyBackend(Backend):
         # A cupy.cuda.Device cannot be hashed, so the backend keeps its number.
         return cls(_NAMESPACE, x.device.id, cupy.dtype("float64"))
 
+    @cached_property
+    def algebra(self) -> Algebra:
+        return _CupyAlgebra(self)
+
     @property
     def on_gpu(self) -> bool:
         return True
@@ -79,6 +85,8 @@ class CupyBackend(Backend):
             cached = cupy.get_default_memory_pool().free_bytes()
             return int(cupy.cuda.Device(self.device).mem_info[0] + cached)
 
+
+class _CupyAlgebra(Algebra):
     def qr_upper(self, a: Native) -> Native:
         return cupy.linalg.qr(a, mode="r")
 

@@ -3,20 +3,18 @@
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
+from xpfit._backends.arrays import Part
 from xpfit._backends.types import Array, Kernel
 
 
-class Derivatives:
-    autodiff_name: ClassVar[str | None] = None
-
-    def detach[State](self, x: State) -> State:
-        return x
+class Derivatives(Part):
+    name: ClassVar[str | None] = None  # of the library's autodiff, if it has any
 
     def has_graph(self, x: Array) -> bool:
         """Whether derivatives by ``x`` are being recorded, though its values can be read."""
         return False
 
-    def with_derivative(
+    def as_if(
         self, values: tuple[Array, ...], model: Kernel, constants: Any, inputs: tuple[Any, ...]
     ) -> tuple[Array, ...]:
         """``values``, to be differentiated as if they were ``model(constants, *inputs)``."""
@@ -29,8 +27,8 @@ class Derivatives:
         """
         return x
 
-    def autodiff(self, function: Kernel, args: tuple[Array, ...]) -> tuple[Array, ...]:
-        """The gradient of a scalar function, where ``autodiff_name`` is set."""
+    def gradient(self, function: Kernel, args: tuple[Array, ...]) -> tuple[Array, ...]:
+        """The gradient of a scalar function, where ``name`` is set."""
         raise NotImplementedError
 
     def register(self, record: type, fields: Sequence[str], static: Sequence[str]) -> None:

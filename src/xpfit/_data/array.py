@@ -53,6 +53,11 @@ def backend_for(x: Native) -> Backend:
     return backend_of(x)
 
 
+def float_named(be: Backend, name: str) -> Any:
+    """The backend's float32 as its arrays report it, or else its widest float."""
+    return be.full((), 0.0, be.xp.float32).dtype if name == "float32" else be.widest
+
+
 def check_together(X: Native, other: Native, name: str, first: str = "X") -> None:
     """Refuse arrays of different libraries or devices."""
     be, other_be = backend_for(X), backend_for(other)

@@ -92,7 +92,7 @@ def _find(argument: str, x: Native, is_bad: Callable[[Native], Native]) -> _Flaw
         for at in np.flatnonzero(is_bad(entries.data))[:1]:
             return _Flaw(argument, (int(entries.row[at]), int(entries.col[at])), entries.data[at])
         return None
-    m, size = x.shape[-2], be.block_rows(x.shape)
+    m, size = x.shape[-2], be.blocks.size(x.shape)
     for start in range(0, m, size):
         block = be.to_numpy(be.cast(be.detach(x)[..., start : min(start + size, m), :]))
         if (bad := is_bad(block)).any():

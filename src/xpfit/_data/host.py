@@ -42,7 +42,7 @@ class HostSource(Source):
         return functools.reduce(functools.partial(merge, self.backend), results)
 
     def _sent(self, start: int, stop: int) -> Rows:
-        *values, keys = NUMPY.rows(self.rows.arrays, start, stop)
+        *values, keys = NUMPY.blocks.cut(self.rows.arrays, start, stop)
         part = self.rows.holding([*(None if x is None else _floats(x) for x in values), keys])
         return part.each(self.backend.from_numpy)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from xpfit._backends import NUMPY, Backend, Native, backend_on
 from xpfit._data import frame
-from xpfit._data.array import as_array, backend_for, check_together
+from xpfit._data.array import as_array, backend_for, check_together, float_named
 from xpfit._data.host import HostSource
 from xpfit._data.rows import Labels, Rows
 from xpfit._data.source import Data, Source
@@ -105,7 +105,7 @@ def _sent(source: Source, device: Any) -> Source:
     if source.backend is not NUMPY or not source.in_memory:
         raise TypeError("device= is for NumPy arrays, memory maps and data frames only")
     be = backend_on(device)
-    dtype = be.single if source.dtype == np.float32 else be.widest
+    dtype = float_named(be, source.dtype.name)
     return HostSource(source.rows._replace(backend=be), dtype, source.labels)
 
 
@@ -150,7 +150,7 @@ def number(value: Any, name: str, data: Data, *, positive: bool = False) -> Any:
         if not compat.is_array_api_obj(value) or math.prod(value.shape) != 1:
             raise TypeError(f"{name} must be a single number, not {value!r}")
         own = backend_for(value)
-        if own.library == be.library and own.autodiff_name:
+        if own.library == be.library and own.derivatives.name:
             value = own.xp.reshape(own.cast(value), ())
             if own.readable(own.detach(value)):
                 number(float(own.detach(value)), name, data, positive=positive)

@@ -76,7 +76,7 @@ class Rows(NamedTuple):
             return kernel(self.holding(arrays).ready(dense=dense), *args)
 
         be, size = self.backend, size or self.block_rows(dense=dense)
-        return be.fold(of_block, functools.partial(merge, be), self.arrays, size)
+        return be.blocks.fold(of_block, functools.partial(merge, be), self.arrays, size)
 
     def map[*Arguments](
         self, kernel: Callable[["Rows", *Arguments], Array], *args: *Arguments
@@ -86,7 +86,7 @@ class Rows(NamedTuple):
         def of_block(*arrays: Array) -> Array:
             return kernel(self.holding(arrays).ready(), *args)
 
-        return self.backend.map(of_block, self.arrays, self.block_rows())
+        return self.backend.blocks.map(of_block, self.arrays, self.block_rows())
 
     def ready(self, *, dense: bool = True) -> "Rows":
         """As a kernel takes them: dense, and in the safe units if there are any."""
@@ -108,7 +108,7 @@ class Rows(NamedTuple):
     def block_rows(self, dtype: Any = None, *, dense: bool = True) -> int:
         be, (*stack, m, n) = self.backend, self.X.shape
         if dense or not self.sparse:
-            return be.block_rows((*stack, m, max(n + 3, self.y.shape[-1] // 2)), dtype)
+            return be.blocks.size((*stack, m, max(n + 3, self.y.shape[-1] // 2)), dtype)
         # A block's entries should outweigh the n² of its result.
         entries = max(tuning.SPARSE_BLOCK_ENTRIES, n * n // 2)
         return max(1, entries * m // max(self.entries, m))

@@ -49,7 +49,7 @@ class Data(abc.ABC):
     @property
     def in_memory(self) -> bool:
         """Whether it is in one memory too, so that it can be read by columns, and at will."""
-        return self.undivided and not self.backend.sharded
+        return self.undivided and not self.backend.blocks.sharded
 
     @property
     def wide(self) -> bool:
@@ -72,7 +72,7 @@ class Data(abc.ABC):
         """A scope that keeps the cores for passes over the rows, up to so many columns."""
         shape = self.shape
         ours = math.prod(shape) > _SMALL and shape[-1] <= most_columns and self.in_memory
-        return self.backend.own_threads(shape) if ours else _AS_THEY_ARE
+        return self.backend.blocks.own_threads(shape) if ours else _AS_THEY_ARE
 
     def detached(self) -> Self:
         """Outside any graph of derivatives."""
@@ -108,7 +108,7 @@ class Source(Data):
 
     def detached(self) -> Self:
         be = self.backend
-        return replace(self, rows=self.rows.each(be.detach)) if be.autodiff_name else self
+        return replace(self, rows=self.rows.each(be.detach)) if be.derivatives.name else self
 
     def in_units(self, units: Units | None) -> Self:
         """With every block scaled as it is read."""
@@ -121,7 +121,7 @@ class Source(Data):
 
     def stack_size(self) -> int:
         """The stacked problems to solve at a time."""
-        return self.backend.stack_size(self.shape)
+        return self.backend.blocks.stack_size(self.shape)
 
     def gathered(self) -> Rows:
         """All the rows, in the memory in which they are computed on."""
@@ -137,7 +137,9 @@ class Source(Data):
     ) -> Result:
         """One pass: merge ``kernel(part, *args)`` over the parts, in order."""
         be, rows = self.backend, self.rows
-        return be.across(_on_part, _Bound(merge, be), rows.arrays, (be, rows.units, kernel, args))
+        return be.blocks.across(
+            _on_part, _Bound(merge, be), rows.arrays, (be, rows.units, kernel, args)
+        )
 
     def fold[Result, *Arguments](
         self,

@@ -36,8 +36,8 @@ def centre_of(be: Backend, values: Array, weights: Array) -> Centre:
     """That of columns in hand. The offset is what the rounding of a large mean has left."""
     weight = be.xp.sum(weights, axis=-2, keepdims=True)
     shares = weights / (weight + tiny(be))
-    shift = be.detach(be.cross(shares, values))
-    return Centre(weight, shift, be.cross(shares, values - shift))
+    shift = be.detach(be.algebra.cross(shares, values))
+    return Centre(weight, shift, be.algebra.cross(shares, values - shift))
 
 
 def merge_centres(be: Backend, a: Centre, b: Centre) -> tuple[Centre, Array]:
@@ -72,8 +72,8 @@ class Shifted(NamedTuple):
 def shifted(block: Rows, shift: Shift, dtype: Any) -> Shifted:
     be, ones = block.backend, weighted_ones(block, dtype)
     scale = None if block.weights is None else ones
-    X = be.shifted(block.X, shift.X, scale, dtype)
-    y = be.shifted(block.y, shift.y, scale, dtype)
+    X = be.algebra.shifted(block.X, shift.X, scale, dtype)
+    y = be.algebra.shifted(block.y, shift.y, scale, dtype)
     return Shifted(X, y, ones)
 
 

@@ -20,8 +20,9 @@ def of_gram(be: Backend, gram: Gram, penalty: Number, dtype: Any, stored: Any) -
     """
     found, n = gram.moments, gram.xx.shape[-1]
     dead = found.gross[..., :n] + penalty == 0  # exactly constant, so set aside at no cost
-    xx = gram.xx + be.diagonal(be.cast(dead) + penalty)
-    factor, inverse = _cholesky(be, Gram(found, xx, gram.xy), dead)
+    if not be.surely_none(dead | (penalty != 0)):
+        gram = gram._replace(xx=gram.xx + be.diagonal(be.cast(dead) + penalty))
+    factor, inverse = _cholesky(be, gram, dead)
     system = assessed(be, factor, inverse, found.squares[..., :n], penalty, dead, stored)
     rounding = ROUNDING * eps(be, dtype) * be.xp.max(_growth(be, found), axis=-1, keepdims=True)
     return system._replace(
@@ -116,13 +117,16 @@ def _cholesky(be: Backend, gram: Gram, dead: Array) -> tuple[Factor, Array]:
 
     The dead columns, which have ones on the diagonal, are left out of both.
     """
-    xp, n, alive = be.xp, gram.xx.shape[-1], be.cast(~dead)
-    R = be.cholesky(gram.xx)
-    inverse = be.invert_upper(R) * alive
+    xp, n = be.xp, gram.xx.shape[-1]
+    R = be.algebra.cholesky(gram.xx)
+    inverse = be.algebra.invert_upper(R)
+    if not be.surely_none(dead):
+        alive = be.cast(~dead)
+        R, inverse = R * alive, inverse * alive
     qy = inverse.mT @ gram.xy
     left = gram.moments.squares[..., n:] - be.squares(qy)
-    rest = xp.sqrt(xp.where(left < 0, 0.0, left))
-    return Factor(gram.moments.centre, R * alive, qy, rest), inverse
+    rest = xp.sqrt(xp.maximum(left, xp.zeros_like(left)))
+    return Factor(gram.moments.centre, R, qy, rest), inverse
 
 
 def _with_ridge(be: Backend, gram: Gram, first: System, penalty: Number) -> Gram:

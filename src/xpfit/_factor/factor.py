@@ -98,7 +98,7 @@ def triangle_of(be: Backend, runs: Sequence[Array], n: int) -> Array:
     """
     *stack, _, columns = runs[0].shape
     zeros = be.full((*stack, n, columns), 0.0)
-    return be.qr_upper(be.xp.concat([zeros, *runs], axis=-2))
+    return be.algebra.qr_upper(be.xp.concat([zeros, *runs], axis=-2))
 
 
 def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Number) -> Array:

@@ -30,15 +30,15 @@ def graded_factor(rows: Rows, intercept: bool, mean: Array, stored: Any) -> Grad
     be, xp, n = block.backend, block.backend.xp, block.X.shape[-1]
     X, y, ones = about(block, mean)
     Z, weight = xp.concat([X, y], axis=-1), be.squares(ones)
-    offset = be.cross(ones, Z) * (float(intercept) / (weight + tiny(be)))
+    offset = be.algebra.cross(ones, Z) * (float(intercept) / (weight + tiny(be)))
     Z = Z - ones * offset
     centre = Centre(weight, mean, offset)
 
     squares = be.squares(Z[..., :n])
     noise = rank.noise(be, centre, squares, stored)
-    U, _, _ = be.svd(Z[..., :n] / xp.where(noise > 0, noise, 1.0))
+    U, _, _ = be.algebra.svd(Z[..., :n] / xp.where(noise > 0, noise, 1.0))
     if intercept:  # or else the rounding of the means would pass for one more direction
-        U = U - ones * (be.cross(ones, U) / (weight + tiny(be)))
+        U = U - ones * (be.algebra.cross(ones, U) / (weight + tiny(be)))
     qy = U.mT @ Z[..., n:]
     del X, Z, _  # the slices need their room
 
@@ -65,5 +65,5 @@ def _combined(block: Rows, shift: Array, spread: Array, shares: Array) -> Pair:
     bits = _bits(be, shares.shape[-2])
     slices = _SLICES + (block.weights is not None)  # a light row may lie far beyond the spread
     parts, scale = residual.sliced(block, shift, spread, slices, bits)
-    high, low = twofold.matmul(be, be.cross, parts, (shares, 0.0), bits)
+    high, low = twofold.matmul(be, be.algebra.cross, parts, (shares, 0.0), bits)
     return high.mT / scale, low.mT / scale

@@ -26,7 +26,7 @@ class _Turn(NamedTuple):
 def householder(source: Source, intercept: bool, mean: Array) -> Factor:
     """One pass about ``mean``, and another if that leaves the rank unclear."""
     be, (*_, m, n), columns = source.backend, source.shape, mean.shape[-1]
-    size = max(be.block_rows((m, columns)) if be.on_gpu else 2048, 8 * columns)
+    size = max(be.blocks.size((m, columns)) if be.on_gpu else 2048, 8 * columns)
 
     def one_pass(turn: _Turn | None) -> Factor:
         reflected = source.fold(_of_block, _merge, intercept, mean, turn, size=size)
@@ -78,7 +78,7 @@ def _singular_vectors(be: Backend, factor: Factor) -> tuple[_Turn, Array]:
     off_centre = xp.sqrt(centre.weight) * centre.offset[..., : R.shape[-1]]
     sizes = xp.hypot(column_norms(be, R), off_centre)
     divisors = xp.where(sizes > 0, sizes, 1.0)
-    _, values, vectors = be.svd(R / divisors)
+    _, values, vectors = be.algebra.svd(R / divisors)
     unclear = (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))
     back = vectors * sizes  # so that a column of zeros stays zero
     return _Turn((vectors / divisors).mT, back), unclear

@@ -30,7 +30,9 @@ def inverted(
 
     def of_full_rank(factor: Factor) -> System:
         ridged, none = _with_ridge(be, factor, penalty), be.full(squares.shape, False, xp.bool)
-        return assessed(be, ridged, be.invert_upper(ridged.R), squares, penalty, none, stored)
+        return assessed(
+            be, ridged, be.algebra.invert_upper(ridged.R), squares, penalty, none, stored
+        )
 
     if rows < n:
         system = of_least_norm()
@@ -65,7 +67,7 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
     of_data, of_ridge = Q[..., :q, :].mT, Q[..., q : q + n, :].mT
     inside = of_data @ R + of_ridge * root_ridge
     qy = of_data @ factor.qy
-    inverse = span.basis @ be.invert_upper(triangle)
+    inverse = span.basis @ be.algebra.invert_upper(triangle)
 
     # Q is off by eps times the condition, so the rest is measured at the solution.
     coef = back_substituted(inside, inverse, qy, rounds=5)
@@ -77,7 +79,7 @@ def _within(be: Backend, factor: Factor, penalty: Array, span: Span) -> tuple[Fa
         """Descent leaves the span, where the ridge still counts. The unused rows hold that part."""
         outside = xp.concat([R, be.diagonal(root_ridge)], axis=-2) - Q[..., : q + n, :] @ inside
         sizes = xp.hypot(xp.sqrt(be.squares(R)), root_ridge) + tiny(be)
-        _, values, vectors = be.svd(outside / sizes)
+        _, values, vectors = be.algebra.svd(outside / sizes)
         largest_last = xp.flip(values[..., None] * vectors * sizes, axis=-2)
         return xp.where(span.kept.mT, inside, largest_last)
 

@@ -16,7 +16,6 @@ from xpfit._data.prepare import check_room, whole
 from xpfit._data.source import Data, Source
 from xpfit._errors import Status
 from xpfit._factor import cholesky, units
-from xpfit._factor.centre import sample_mean
 from xpfit._factor.factor import Compressed, Factor, uncentred
 from xpfit._factor.graded import Graded, graded_factor
 from xpfit._factor.householder import householder
@@ -24,7 +23,7 @@ from xpfit._factor.inversion import inverted
 from xpfit._factor.moments import Gram, gram, whitened_gram
 from xpfit._factor.sums import Whitening
 from xpfit._factor.system import System, solve
-from xpfit._floats.precision import ROUNDING, aims, eps, is_double
+from xpfit._floats.precision import ROUNDING, eps, is_double
 
 
 def factorize(
@@ -45,48 +44,15 @@ def factorize(
     if not isinstance(data, Source):
         return _of_factor(be, cast(Compressed, data).factor, ridge, intercept, data.dtype)
     if data.wide:
-        (factor, tail), seen = _of_wide(data, ridge, intercept)
+        (factor, tail), seen = of_wide(data, ridge, intercept)
         system = inverted(be, factor, tail, ridge, seen.units, data.dtype)
         return system._replace(units=seen.units, status=seen.status)
-    demand = _Demand(accuracy, loss_accuracy, per_condition=16 * ROUNDING * eps(be))
+    demand = Demand(accuracy, loss_accuracy, per_condition=16 * ROUNDING * eps(be))
     sharp = sharp and is_double(be, data.dtype) and not data.rows.sparse
-    return _climb(_Job(data, ridge, intercept, demand, sharp), _METHODS)
+    return climb(Job(data, ridge, intercept, demand, sharp), TO_A_SYSTEM)
 
 
-class Compression(NamedTuple):
-    factor: Factor
-    status: Array
-    guide: System | None = None  # for correlated rows: with it, more of their kind take one pass
-
-
-def compress(source: Source, guide: System | None = None) -> Compression:
-    """The centred rows' factor in their own units, as good as a QR of them, and their status.
-
-    More rows may join it, so nothing is decided about its rank. The ``guide`` of earlier rows
-    stands in for the first rung, if it whitens these too.
-    """
-    be, aim = source.backend, aims(source.backend, source.dtype)
-    if source.wide:  # a merge would round its tail away
-        graded, seen = _of_wide(source, 0.0, True)
-        return Compression(units.unscaled_factor(be, seen.units, graded.factor), seen.status)
-    demand = _Demand(0.0, aim.loss, per_condition=3 * ROUNDING * eps(be, source.dtype))
-    if source.dtype != be.widest:  # a fit from this factor will take it to be in the widest float
-        demand = demand._replace(at_most=aim.kept_factor)
-    job, guidable = _Job(source, 0.0, True, demand), source.in_memory and not source.rows.sparse
-    if guidable and guide is not None:
-        system, inaccurate = _guided(job, guide)
-        if not be.any(inaccurate):
-            return Compression(system.factor, system.status, guide)
-    system = _climb(job, (*_METHODS[:-1], _Method(_only_reflected, _always)))
-    guides = guidable and system.units is None and be.any(_can_guide(be, system))
-    factor = units.unscaled_factor(be, system.units, system.factor)
-    return Compression(factor, system.status, system if guides else None)
-
-
-# The ladder
-
-
-class _Demand(NamedTuple):
+class Demand(NamedTuple):
     """A factor must meet one of two limits on its error, and any limit on that of its rest."""
 
     accuracy: float
@@ -95,11 +61,11 @@ class _Demand(NamedTuple):
     at_most: float = 0.01  # whatever the condition
 
 
-class _Job(NamedTuple):
+class Job(NamedTuple):
     source: Source
     ridge: Number
     intercept: bool
-    demand: _Demand
+    demand: Demand
     sharp: bool = False
 
     @property
@@ -113,17 +79,17 @@ class _Job(NamedTuple):
         return source.backend.widest if source.rows.sparse else source.dtype
 
 
-class _Attempt(NamedTuple):
+class Attempt(NamedTuple):
     system: System
     inaccurate: Array
 
 
 class _Method(NamedTuple):
-    improved: Callable[[_Job, System], System]
-    can_help: Callable[[_Job, System, units.Survey], Array | bool]
+    improved: Callable[[Job, System], System]
+    can_help: Callable[[Job, System, units.Survey], Array | bool]
 
 
-def _climb(job: _Job, methods: Sequence[_Method]) -> System:
+def climb(job: Job, methods: Sequence[_Method]) -> System:
     """The first rung, and then each method in turn while the system is inaccurate."""
     source, be = job.source, job.source.backend
     with source.own_threads():
@@ -131,7 +97,7 @@ def _climb(job: _Job, methods: Sequence[_Method]) -> System:
         first = _first_rung(
             be, found, job.ridge, job.demand, job.first_dtype, source.dtype, job.sharp
         )
-        attempt, suspect, unfit = be.ready(first)
+        attempt, suspect, unfit = be.blocks.ready(first)
 
     def climbed(system: System) -> System:
         seen = units.survey(source, suspect, job.ridge)
@@ -150,20 +116,20 @@ def _climb(job: _Job, methods: Sequence[_Method]) -> System:
 
 @compiled
 def _first_rung(
-    be: Backend, found: Gram, ridge: Number, demand: _Demand, dtype: Any, stored: Any, sharp: bool
-) -> tuple[_Attempt, Array, Array]:
+    be: Backend, found: Gram, ridge: Number, demand: Demand, dtype: Any, stored: Any, sharp: bool
+) -> tuple[Attempt, Array, Array]:
     """With the columns whose squares it could not hold, and whether it fails in either way."""
     system = cholesky.of_gram(be, found, ridge, dtype, stored)
     if sharp:
         system = cholesky.with_likely_error(be, found, system)
-    inaccurate = _is_inaccurate(be, system, demand)
+    inaccurate = is_inaccurate(be, system, demand)
     suspect = units.out_of_range(be, found.moments, dtype)
-    return _Attempt(system, inaccurate), suspect, inaccurate | suspect
+    return Attempt(system, inaccurate), suspect, inaccurate | suspect
 
 
-def _tried(job: _Job, method: _Method, status: Array, last: _Attempt) -> _Attempt:
+def _tried(job: Job, method: _Method, status: Array, last: Attempt) -> Attempt:
     system = method.improved(job, last.system)
-    return _Attempt(system, _can_be_bettered(job.source.backend, system, job.demand, status))
+    return Attempt(system, _can_be_bettered(job.source.backend, system, job.demand, status))
 
 
 @compiled
@@ -173,11 +139,11 @@ def _with_survey(be: Backend, inaccurate: Array, seen: units.Survey) -> Array:
 
 
 @compiled
-def _can_be_bettered(be: Backend, system: System, demand: _Demand, status: Array) -> Array:
-    return _is_inaccurate(be, system, demand) & (status == Status.OK.value)
+def _can_be_bettered(be: Backend, system: System, demand: Demand, status: Array) -> Array:
+    return is_inaccurate(be, system, demand) & (status == Status.OK.value)
 
 
-def _is_inaccurate(be: Backend, system: System, demand: _Demand) -> Array:
+def is_inaccurate(be: Backend, system: System, demand: Demand) -> Array:
     of_a_qr = demand.per_condition * system.condition
     inaccurate = ~(system.error <= be.xp.clip(of_a_qr, min=demand.accuracy, max=demand.at_most))
     if demand.loss_accuracy is None:
@@ -190,32 +156,32 @@ def _is_inaccurate(be: Backend, system: System, demand: _Demand) -> Array:
 # Its further rungs
 
 
-def _in_widest_float(job: _Job, _: System) -> System:
+def _in_widest_float(job: Job, _: System) -> System:
     source, be = job.source, job.source.backend
     found = gram(source, job.intercept, be.widest)
     return cholesky.of_gram(be, found, job.penalty, be.widest, source.dtype)
 
 
-def _is_another_gram(job: _Job, _: System, seen: units.Survey) -> Array | bool:
+def _is_another_gram(job: Job, _: System, seen: units.Survey) -> Array | bool:
     return job.first_dtype != job.source.backend.widest or seen.rescaled
 
 
-def _by_cholesky_qr2(job: _Job, first: System) -> System:
+def _by_cholesky_qr2(job: Job, first: System) -> System:
     source, by = job.source, Whitening(first.inverse, first.factor.qy)
     found = whitened_gram(source, job.intercept, first.factor.centre.mean, by)
     return cholesky.of_whitened_gram(source.backend, found, first, job.penalty, source.dtype)
 
 
-def _has_an_inverse(job: _Job, system: System, _: units.Survey) -> Array:
+def _has_an_inverse(job: Job, system: System, _: units.Survey) -> Array:
     return job.source.backend.xp.isfinite(system.error)
 
 
-def _by_reflections(job: _Job, system: System) -> System:
+def _by_reflections(job: Job, system: System) -> System:
     source, factor = job.source, _only_reflected(job, system).factor
     return inverted(source.backend, factor, None, job.ridge, source.rows.units, source.dtype)
 
 
-def _only_reflected(job: _Job, system: System) -> System:
+def _only_reflected(job: Job, system: System) -> System:
     """The rest of the system is then no longer that of its factor."""
     factor = householder(job.source, job.intercept, system.factor.centre.mean)
     return system._replace(factor=factor, error=system.error + math.inf)
@@ -225,45 +191,18 @@ def _always(*_: object) -> bool:
     return True
 
 
-_METHODS = (
+_BY_GRAMS = (
     _Method(_in_widest_float, can_help=_is_another_gram),
     _Method(_by_cholesky_qr2, can_help=_has_an_inverse),
-    _Method(_by_reflections, can_help=_always),
 )
-
-
-# Rows that are like earlier ones
-
-
-@compiled
-def _can_guide(be: Backend, system: System) -> Array:
-    """Up to a condition of 3 the first rung is enough, and is the cheaper."""
-    is_whole = ~be.xp.any(system.dependent, axis=-1, keepdims=True)
-    return is_whole & be.xp.isfinite(system.error) & (system.condition > 3)
-
-
-def _guided(job: _Job, guide: System) -> _Attempt:
-    """CholeskyQR2 from the guide's factor, about the mean of a sample of these rows."""
-    source, by = job.source, Whitening(guide.inverse, guide.factor.qy)
-    with source.own_threads():
-        found = whitened_gram(source, True, sample_mean(source.rows), by)
-        return _guided_rung(source.backend, found, guide, job.demand, source.dtype)
-
-
-@compiled
-def _guided_rung(be: Backend, found: Gram, guide: System, demand: _Demand, stored: Any) -> _Attempt:
-    system = cholesky.of_whitened_gram(be, found, guide, 0.0, stored)
-    # Its estimate takes the rows to have been centred, which a sample cannot promise.
-    centred = be.xp.all(found.moments.gross <= 4 * found.moments.squares, axis=-1, keepdims=True)
-    out_of_range = units.out_of_range(be, found.moments, be.widest)
-    suspect = be.xp.any(out_of_range, axis=-1, keepdims=True)
-    return _Attempt(system, _is_inaccurate(be, system, demand) | ~centred | suspect)
+TO_A_SYSTEM = (*_BY_GRAMS, _Method(_by_reflections, can_help=_always))
+TO_A_FACTOR = (*_BY_GRAMS, _Method(_only_reflected, can_help=_always))  # with no decision on rank
 
 
 # Data that has no use for it
 
 
-def _of_wide(source: Source, ridge: Number, intercept: bool) -> tuple[Graded, units.Survey]:
+def of_wide(source: Source, ridge: Number, intercept: bool) -> tuple[Graded, units.Survey]:
     found, seen = units.safe_moments(source, ridge, intercept)
     if source.backend.readable(seen.status):  # under jit, this is compiled whether needed or not
         check_room(source, 18 * 8 * math.prod(source.shape), "a factor of these wide rows")

@@ -62,7 +62,7 @@ def _moments_of_part(rows: Rows, intercept: bool) -> Moments:
 @compiled
 def _gram_of_part(rows: Rows, intercept: bool, dtype: Any, wary: bool) -> Gram:
     be, pilot, (*_, m, n) = rows.backend, _pilot(rows, intercept, dtype), rows.X.shape
-    joins = rows.y.shape[-1] <= sums.FEW_TARGETS and be.joins(m, n)
+    joins = rows.y.shape[-1] <= sums.FEW_TARGETS and be.algebra.joins(m, n)
     kernel = sums.joint_products if joins else sums.products
     size = rows.block_rows(dtype, dense=False)
     products = rows.fold(kernel, add, pilot.shift, dtype, size=size, dense=False)
@@ -116,7 +116,7 @@ def _centred_moments(be: Backend, totals: Totals, x_squares: Array, shift: Array
 
 
 def _centred_gram(be: Backend, products: sums.Products, shift: Array | None) -> Gram:
-    xx, xy = be.symmetric(products.xx), products.xy
+    xx, xy = be.algebra.symmetric(products.xx), products.xy
     found = _centred_moments(be, products.totals, be.diagonal_of(xx), shift)
     if shift is None:
         return Gram(found, xx, xy)

@@ -76,7 +76,7 @@ def combinations(
     xp = be.xp
     B = F @ chosen.mT
     Q, R = xp.linalg.qr(B)
-    inverse = be.invert_upper(R + be.diagonal(be.cast(~kept))) * be.cast(kept)
+    inverse = be.algebra.invert_upper(R + be.diagonal(be.cast(~kept))) * be.cast(kept)
     T = inverse @ (Q.mT @ F)
     T = T + inverse @ (Q.mT @ (F - B @ T))  # so that small entries are right too
     stretch, itself = be.squares(inverse.mT).mT, xp.sum(chosen, axis=-2, keepdims=True) > 0
@@ -103,4 +103,4 @@ def _misfit(be: Backend, factor: Pair, chosen: Array, T: Array) -> Array:
         return (F - high.mT) + (tail - low.mT - T @ B_tail.mT)
 
     columns = [x.mT for x in (*factor, T)]
-    return be.map(of_block, columns, be.block_rows(columns[0].shape) // 4).mT
+    return be.blocks.map(of_block, columns, be.blocks.size(columns[0].shape) // 4).mT

@@ -63,10 +63,10 @@ def _by_stacked_runs(block: Rows, point: Point, slices: int, bits: int, run: int
 
 def _plainly(block: Rows, point: Point) -> Sums:
     be, xp, n = block.backend, block.backend.xp, block.X.shape[-1]
-    X = be.shifted(block.X, point.shift[..., :n], None, be.widest)
+    X = be.algebra.shifted(block.X, point.shift[..., :n], None, be.widest)
     r = (be.cast(block.y) - point.shift[..., n:]) - point.level - X @ point.coef
     weighted = r if block.weights is None else block.weights * r
-    by_x = be.cross(X, weighted)
+    by_x = be.algebra.cross(X, weighted)
     total = xp.sum(weighted, axis=-2, keepdims=True)
     squares = xp.sum(weighted * r, axis=-2, keepdims=True)
     return Sums(*((x, xp.zeros_like(x)) for x in (by_x, total, squares)))
@@ -79,7 +79,7 @@ def _by_slices(block: Rows, point: Point, slices: int, bits: int) -> Sums:
     high, low = twofold.total(be.cast(block.y), -point.shift[..., n:], -fitted, -point.level)
     r = twofold.total(high, low - fitted_low)
     weighted = r if block.weights is None else twofold.multiply(be, block.weights, r)
-    high, low = twofold.matmul(be, be.cross, X, weighted, bits)
+    high, low = twofold.matmul(be, be.algebra.cross, X, weighted, bits)
     squares = xp.sum(weighted[0] * r[0], axis=-2, keepdims=True)  # its terms cannot cancel
     return Sums(
         by_x=(high / scale.mT, low / scale.mT),
@@ -93,14 +93,16 @@ def sliced(
 ) -> tuple[list[Array], Array]:
     """Slices that add up to ``(X - shift) * scale`` exactly, and that power of two."""
     be, xp = block.backend, block.backend.xp
-    X = be.working_copy(block.X)
+    X = be.algebra.working_copy(block.X)
     if block.weights is not None:
         X = xp.where(block.weights > 0, X, shift)
     scale = 1 / twofold.power_of_two(be, xp.where(spread > 0, spread, xp.abs(shift) + 1))
-    reach = _reach(be, be.shifted(X, shift, None, be.widest) * scale)
+    reach = _reach(be, be.algebra.shifted(X, shift, None, be.widest) * scale)
     scale = scale * twofold.fitting(be, reach + 1, bits)
     parts, origins = (twofold.cut(be, x * scale, bits, slices) for x in (X, shift))
-    return [be.shifted(a, b, None, be.widest) for a, b in zip(parts, origins, strict=True)], scale
+    return [
+        be.algebra.shifted(a, b, None, be.widest) for a, b in zip(parts, origins, strict=True)
+    ], scale
 
 
 def _reach(be: Backend, x: Array) -> Array:

@@ -24,7 +24,7 @@ class Squares(NamedTuple):
 class Products(NamedTuple):
     totals: Totals
     xy: Array  # Σ w xᵀy
-    xx: tuple[Array, ...]  # Σ w xᵀx, as `Backend.panels`
+    xx: tuple[Array, ...]  # Σ w xᵀx, as `Algebra.panels`
 
 
 class Whitening(NamedTuple):
@@ -37,10 +37,10 @@ class Whitening(NamedTuple):
 def squares(block: Rows, shift: Shift, dtype: Any) -> Squares:
     be, (X, y, ones) = block.backend, shifted(block, shift, dtype)
     side = be.xp.concat([y, ones], axis=-1)
-    of_side = be.cross(ones, side)
+    of_side = be.algebra.cross(ones, side)
     totals = Totals(
         weight=of_side[..., -1:],
-        x=be.cross(ones, X),
+        x=be.algebra.cross(ones, X),
         y=of_side[..., :-1],
         yy=be.squares(side)[..., :-1],
     )
@@ -65,12 +65,12 @@ def joint_products(block: Rows, shift: Shift, dtype: Any) -> Products:
     be, n = block.backend, block.X.shape[-1]
     columns = [(block.X, shift.X), (block.y, shift.y)]
     ones = weighted_ones(block, dtype)
-    gram = be.joint_gram(columns, ones, block.weights is not None)
+    gram = be.algebra.joint_gram(columns, ones, block.weights is not None)
     totals = Totals(
         weight=gram[..., -1:, -1:],
         x=gram[..., -1:, :n],
         y=gram[..., -1:, n:-1],
-        yy=be.copied(be.diagonal_of(gram[..., n:-1, n:-1])),
+        yy=be.cast(be.diagonal_of(gram[..., n:-1, n:-1]), copy=True),
     )
     found = Products(totals, gram[..., n:-1, :n].mT, (gram[..., :n, :n],))
     return _with_exact_weight(block, ones, found)
@@ -92,14 +92,16 @@ def _products(be: Backend, block: Shifted) -> Products:
     X, y, ones = block
     if y.shape[-1] > FEW_TARGETS:
         yy = be.cast(be.squares(y))
-        totals = Totals(be.cross(ones, ones), be.cross(ones, X), be.cross(ones, y), yy)
-        return Products(totals, be.cross(X, y), be.panels(X))
+        totals = Totals(
+            be.algebra.cross(ones, ones), be.algebra.cross(ones, X), be.algebra.cross(ones, y), yy
+        )
+        return Products(totals, be.algebra.cross(X, y), be.algebra.panels(X))
     side = be.xp.concat([y.mT, ones.mT], axis=-2).mT  # joining rows is the quicker copy
-    of_side, side_by_x = be.cross(ones, side), be.cross(side, X)
+    of_side, side_by_x = be.algebra.cross(ones, side), be.algebra.cross(side, X)
     totals = Totals(
         weight=of_side[..., -1:],
         x=side_by_x[..., -1:, :],
         y=of_side[..., :-1],
         yy=be.cast(be.squares(side))[..., :-1],
     )
-    return Products(totals, side_by_x[..., :-1, :].mT, be.panels(X))
+    return Products(totals, side_by_x[..., :-1, :].mT, be.algebra.panels(X))

@@ -65,7 +65,7 @@ def standardize(X: Any, *, weights: Any = None) -> tuple[Any, ZScore]:
         mean, scale = (unscaled_columns(be, seen.units, x) for x in (found.centre.mean, deviation))
         known = (mean, be.xp.where(varies, scale, 1.0))
         model, inputs = functools.partial(_model, be), (given.rows.X, given.rows.weights)
-        mean, scale = be.with_derivative(known, model, (*known, varies), inputs)
+        mean, scale = be.derivatives.as_if(known, model, (*known, varies), inputs)
     zscore = ZScore(mean[0, :], scale[0, :], frame.names(X))
     return zscore(X), zscore
 

@@ -108,7 +108,7 @@ class Fit:
         """A derivative through the new rows alone would be half of the true one."""
         if not self.graph_dropped:
             return result
-        return be.with_derivative((result,), no_derivative, (), (result,))[0]
+        return be.derivatives.as_if((result,), no_derivative, (), (result,))[0]
 
 
 def check_fit(fit: Any, purpose: str) -> None:
@@ -205,7 +205,7 @@ def per_target(be: Backend, x: Array, dtype: Any, several: bool) -> Native:
 
 def register(be: Backend) -> None:
     """Let fits pass through the library's transformations."""
-    be.register(Fit, _TRACED, _STATIC)
+    be.derivatives.register(Fit, _TRACED, _STATIC)
 
 
 def load(path: str | os.PathLike[str]) -> Fit:

@@ -9,7 +9,7 @@ from xpfit._data.source import Data
 
 def without_derivative(data: Data, results: Sequence[Array], *more: Any) -> tuple[Array, ...]:
     """The results, with derivatives by the data or by ``more`` that raise."""
-    return data.backend.with_derivative(tuple(results), no_derivative, (), (*data.inputs, *more))
+    return data.backend.derivatives.as_if(tuple(results), no_derivative, (), (*data.inputs, *more))
 
 
 def no_derivative(*_: Any) -> NoReturn:

@@ -63,7 +63,7 @@ def _sums(rows: Rows, coef: Array, intercept: Array) -> _Sums:
 def _slopes(rows: Rows, coef: Array, intercept: Array) -> _Slopes:
     be, X = rows.backend, _floats(rows)
     weighted, sums = _weighted(rows, residuals(rows._replace(X=X), coef, intercept))
-    by_coef = be.cross(X, be.cast(weighted, X.dtype))
+    by_coef = be.algebra.cross(X, be.cast(weighted, X.dtype))
     return _Slopes(sums, by_coef, be.xp.sum(weighted, axis=-2, keepdims=True))
 
 

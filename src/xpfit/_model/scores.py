@@ -109,8 +109,8 @@ def _summed(be: Backend, y: Array, errors: Array, weights: Array | None) -> _Sum
     w = xp.ones_like(y[..., :1]) if weights is None else be.cast(weights)
     w = xp.where(w < 0, xp.nan, w)
     centre = centre_of(be, y, w)
-    squares = be.cross(w, (y - centre.shift - centre.offset) ** 2)
-    return _Sums(centre, squares, be.cross(w, errors**2), peak)
+    squares = be.algebra.cross(w, (y - centre.shift - centre.offset) ** 2)
+    return _Sums(centre, squares, be.algebra.cross(w, errors**2), peak)
 
 
 def _merge(be: Backend, a: _Sums, b: _Sums) -> _Sums:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 
 from xpfit._backends import Array, Backend
 from xpfit._data import frame
-from xpfit._data.array import backend_for, check_together
+from xpfit._data.array import backend_for, check_together, float_named
 from xpfit._data.flaws import check_values
 from xpfit._data.prepare import check_memory, concrete, prepare, whole
 from xpfit._data.rows import Labels, Rows
@@ -13,8 +13,8 @@ from xpfit._data.source import Source
 from xpfit._errors import Status
 from xpfit._factor import factor as factors
 from xpfit._factor.centre import Centre
+from xpfit._factor.compress import compress
 from xpfit._factor.factor import Compressed, Factor
-from xpfit._factor.ladder import compress
 from xpfit._factor.system import System
 from xpfit._model.fit import Fit
 from xpfit._solvers.normal_equation import normal_equation
@@ -85,7 +85,7 @@ class Accumulator:
                 self._push(be, factor)
         self._kind, self.rows = kind, self.rows + source.count()
         self._weighted |= given.rows.weights is not None
-        self._had_graph |= any(map(be.has_graph, given.inputs))
+        self._had_graph |= any(map(be.derivatives.has_graph, given.inputs))
         return self
 
     def merge(self, other: "Accumulator") -> Self:
@@ -153,7 +153,7 @@ class Accumulator:
         be, factor = backend_for(self._kind.example), self._total()
         if be.any(factor.centre.weight == 0):
             raise ValueError("weights are all zero; at least one row must count")
-        dtype = be.single if self._kind.dtype == "float32" else be.widest
+        dtype = float_named(be, self._kind.dtype)
         return Compressed(
             be,
             factor,
@@ -183,8 +183,8 @@ class Accumulator:
         """Keep a copy of a short batch, since factoring costs n³ however few the rows."""
         check_values(source)
         be, (X, y, weights, _) = source.backend, whole(source, "a batch").arrays
-        X, y = (be.copied(be.cast(be.dense(x), be.floating(x.dtype))) for x in (X, y))
-        weights = be.full((X.shape[0], 1), 1.0) if weights is None else be.copied(be.cast(weights))
+        X, y = (be.cast(be.dense(x), be.floating(x.dtype), copy=True) for x in (X, y))
+        weights = be.full((X.shape[0], 1), 1.0) if weights is None else be.cast(weights, copy=True)
         waiting = [*self._waiting, Rows(backend_for(X), X, y, weights)]
         rows = sum(batch.X.shape[0] for batch in waiting)
         if rows >= _enough_rows(kind.columns) or len(waiting) >= _MAX_WAITING:
@@ -218,7 +218,7 @@ def accumulated(source: Source, factor: Factor | None = None) -> Accumulator:
         return rows._add(source)
     rows._begin(factor, _name(source.backend, source.dtype), source.labels, source.count())
     rows._weighted = source.rows.weights is not None
-    rows._had_graph = any(map(source.backend.has_graph, source.inputs))
+    rows._had_graph = any(map(source.backend.derivatives.has_graph, source.inputs))
     return rows
 
 

@@ -24,7 +24,7 @@ class _Problem(NamedTuple):
 
     def gradient(self, be: Backend, coef: Array) -> Array:
         """Xᵀ w (X θ - y) + ridge θ."""
-        return be.cross(self.X, self.weights * (self.X @ coef - self.y)) + self.ridge * coef
+        return be.algebra.cross(self.X, self.weights * (self.X @ coef - self.y)) + self.ridge * coef
 
 
 class _Known(NamedTuple):
@@ -43,7 +43,7 @@ class _Known(NamedTuple):
 
     def loads(self, be: Backend, v: Array) -> Array:
         """Dᵀ v."""
-        return self.W.mT @ be.cross(self.X, v)
+        return self.W.mT @ be.algebra.cross(self.X, v)
 
     def unexplained(self, be: Backend, v: Array) -> Array:
         """(I - D Dᵀ w) v."""
@@ -60,13 +60,13 @@ class _Known(NamedTuple):
 def differentiable(data: Data, solution: Solution, ridge: Number, intercept: bool) -> Solution:
     """The solution, with derivatives of every order by the data's arrays and the ridge."""
     be, n, rank = data.backend, data.shape[-1], solution.rank
-    if be.autodiff_name is None:
+    if be.derivatives.name is None:
         return solution
     if not data.undivided:
         return solution.without_derivative(data, ridge)
     assert rank is not None
     unique = solution.inverse is not None and be.readable(rank) and not be.any(rank < n)
-    coef, constant, loss = be.with_derivative(
+    coef, constant, loss = be.derivatives.as_if(
         (solution.coef, solution.intercept, solution.loss),
         functools.partial(_model, be, intercept, data.dtype, unique),
         (solution.coef, solution.inverse, rank),
@@ -116,7 +116,7 @@ def _unique(be: Backend, problem: _Problem, known: _Known) -> Array:
         return W.mT @ _Problem(*problem).gradient(be, coef + W @ z)
 
     zero = be.xp.zeros_like(known.W.mT @ known.coef)
-    return known.coef + known.W @ be.implicit(
+    return known.coef + known.W @ be.derivatives.implicit(
         whitened_gradient, zero, (known.coef, known.W, *problem)
     )
 
@@ -129,7 +129,7 @@ def _of_least_norm(be: Backend, problem: _Problem, known: _Known) -> Array:
         """θ, and the turn."""
         z, dual = unknown[..., :q, :], unknown[..., q:, :]
         moved = problem.X - xp.where(known.weights > 0, known.X, 0.0)
-        turn = known.turns * be.cross(moved, problem.weights * dual)
+        turn = known.turns * be.algebra.cross(moved, problem.weights * dual)
         return known.coef + known.W @ z + known.outside(be, turn), turn
 
     def conditions(unknown: Array, *arrays: Array) -> Array:
@@ -141,7 +141,7 @@ def _of_least_norm(be: Backend, problem: _Problem, known: _Known) -> Array:
 
     z, fixed = xp.zeros_like(known.W.mT @ known.coef), _Problem._make(map(be.detach, problem))
     dual = -_dual_error(be, fixed, known, xp.zeros_like(fixed.y), known.coef, 0.0)
-    unknown = be.implicit(conditions, xp.concat([z, dual], axis=-2), (*problem, *known))
+    unknown = be.derivatives.implicit(conditions, xp.concat([z, dual], axis=-2), (*problem, *known))
     return solution(unknown, problem, known)[0]
 
 

@@ -110,7 +110,7 @@ class _Z:
         # The heaviest row's values, as a shift, make the constant columns exactly zero.
         heaviest = be.cast(xp.argmax(self.weights, axis=-2, keepdims=True))
         self._anchor = be.cast(be.from_numpy(np.arange(m)[:, None], be.widest) == heaviest)
-        self._columns, self._size = be.transposed(rows.X), be.block_rows((*stack, n, m))
+        self._columns, self._size = be.algebra.transposed(rows.X), be.blocks.size((*stack, n, m))
 
     def centred(self, columns: Array) -> tuple[Array, Array]:
         """Any columns as Z's are made, and their means."""
@@ -126,11 +126,11 @@ class _Z:
 
     def products(self) -> Array:
         """ZZᵀ."""
-        return self.be.symmetric(self._summed(self.be.panels))
+        return self.be.algebra.symmetric(self._summed(self.be.algebra.panels))
 
     def times(self, coef: Array) -> Array:
         """Z θ."""
-        return self._summed(self.be.cross, coef)
+        return self._summed(self.be.algebra.cross, coef)
 
     def transpose_times(self, a: Array) -> tuple[Array, Array]:
         """Zᵀa, and the columns' means."""
@@ -139,21 +139,21 @@ class _Z:
             columns, mean = self.centred(block)
             return self.be.xp.concat([columns @ a, mean], axis=-1)
 
-        both = self.be.map(of_block, (self._columns,), self._size)
+        both = self.be.blocks.map(of_block, (self._columns,), self._size)
         return both[..., :-1], both[..., -1:]
 
     def column_squares(self) -> Array:
         def of_block(block: Array) -> Array:
             return self.be.squares(self.centred(block)[0].mT).mT
 
-        return self.be.map(of_block, (self._columns,), self._size)
+        return self.be.blocks.map(of_block, (self._columns,), self._size)
 
     def _summed[Result](self, kernel: Callable[..., Result], *beside: Array) -> Result:
         def of_block(block: Array, *more: Array) -> Result:
             return kernel(self.centred(block)[0], *more)
 
         merge = functools.partial(add, self.be)
-        return self.be.fold(of_block, merge, (self._columns, *beside), self._size)
+        return self.be.blocks.fold(of_block, merge, (self._columns, *beside), self._size)
 
 
 class _Inverse(NamedTuple):
@@ -183,8 +183,8 @@ def _inverse(
         lift = 1 / xp.sum(unit * unit / xp.where(counts, diagonal, 1.0), axis=-1, keepdims=True)
         K = K + (lift * unit).mT * unit
 
-    R, norms = be.cholesky(K), xp.sqrt(be.diagonal_of(K))
-    W = be.invert_upper(R)
+    R, norms = be.algebra.cholesky(K), xp.sqrt(be.diagonal_of(K))
+    W = be.algebra.invert_upper(R)
     stretch = spectral_norm(be, W.mT, norms)
     least = xp.min(norms, axis=-1, keepdims=True)
     in_range = least > tiny(be) ** 0.25

@@ -1,6 +1,5 @@
 """How accurate a solution is to be, and whether an estimate is."""
 
-import math
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
@@ -53,7 +52,7 @@ def _allowed_by_each_figure(be: Backend, system: System, estimate: Estimate, aim
     lever = xp.sqrt(be.squares((means / norms).mT))  # of the coefficients' error on the intercept
     by_all = aims.solution * estimate.size
     by_coef = aims.each * xp.abs(norms.mT * estimate.coef)
-    by_intercept = xp.where(lever > 0, aims.each * xp.abs(estimate.intercept) / lever, math.inf)
+    by_intercept = (aims.each * xp.abs(estimate.intercept) + tiny(be)) / lever  # infinite if none
     by_loss = aims.loss * estimate.rss / (estimate.size + tiny(be))
     limits = xp.concat([by_all, by_coef, by_intercept, by_loss], axis=-2)
     return xp.min(limits, axis=-2, keepdims=True)

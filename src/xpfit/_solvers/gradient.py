@@ -96,9 +96,11 @@ def check_gradient(
         def cost(theta: Array) -> Array:
             return objective.loss(source, *_parts(theta), penalty)
 
-        if be.autodiff_name:
+        if be.derivatives.name:
             found = be.to_numpy(claimed * scales)
-            expected = be.to_numpy(be.autodiff(lambda t: xp.sum(cost(t)), (theta,))[0] * scales)
+            expected = be.to_numpy(
+                be.derivatives.gradient(lambda t: xp.sum(cost(t)), (theta,))[0] * scales
+            )
         else:  # J is quadratic, so a central difference is exact even for a long step
             steps = [_away(source, i) * scales for i in range(1, min(theta.shape[-2] + 2, 17))]
             found = np.stack([be.to_numpy(xp.sum(claimed * d, axis=-2)) for d in steps])
@@ -107,7 +109,7 @@ def check_gradient(
     peak = abs(expected).max()
     error = float(np.linalg.norm((found - expected) / peak) / np.linalg.norm(expected / peak))
     return GradientCheck(
-        error, error < eps(be, source.dtype) ** 0.5, be.autodiff_name or "finite differences"
+        error, error < eps(be, source.dtype) ** 0.5, be.derivatives.name or "finite differences"
     )
 
 

@@ -128,7 +128,7 @@ def _descend(be: Backend, problem: Problem, plan: Plan, epochs: int, progress: b
             print("\r" + line, end="", file=sys.stderr, flush=True)
     if progress:
         print(file=sys.stderr)
-    return Run(state, be.joined(pieces, made, state.loss.ndim - 2))
+    return Run(state, be.blocks.joined(pieces, made, state.loss.ndim - 2))
 
 
 # The caller's settings

@@ -114,7 +114,7 @@ def _a_few_at_a_time(stack: Source, ridge: Number, intercept: bool) -> Solution:
         rows = stack.rows.each(lambda x: x[start : min(start + size, count), ...])
         return solve(replace(stack, rows=rows), ridge, intercept)
 
-    return joined(be.xp.concat, be.each(solve_some, range(0, count, size), min(m, n)))
+    return joined(be.xp.concat, be.blocks.each(solve_some, range(0, count, size), min(m, n)))
 
 
 def as_fit(data: Data, solution: Solution, ridge: Any, intercept: bool) -> Fit:

@@ -89,7 +89,7 @@ def _precisions(source: Source, estimate: Estimate) -> list[Precision]:
         counts = (0, 1, 2, 3) if is_double(be) else (0, 1)
         counts = counts if be.readable(estimate.error) else counts[1::2]  # less to compile
     k = math.prod(estimate.size.shape) // math.prod(stack)  # a path has targets for each ridge
-    rows = be.block_rows((*stack, m, 2 * max(n, 4 * k)))
+    rows = be.blocks.size((*stack, m, 2 * max(n, 4 * k)))
     run = min(rows, 1 << (16 if is_double(be) else 12))  # each doubling costs a slice half a bit
     rows = rows - rows % run if be.on_gpu else run
     bits = twofold.slice_bits(be, max(min(2 * run, m), n))
