@@ -1,8 +1,10 @@
+import pickle
+
 import numpy as np
 import pytest
 import scipy.sparse
 import statsmodels.api as sm
-from libraries import NUMPY, assert_close, assert_like, host
+from libraries import JAX, NUMPY, TORCH, assert_close, assert_like, host
 from oracles import NIST, nist, problem
 from statsmodels.stats.outliers_influence import variance_inflation_factor
 
@@ -229,3 +231,13 @@ def test_noise_just_above_the_rounding_of_float32_is_tested():
     y = (0.01 * (years - 2005) ** 2 + 0.03 * rng.standard_normal(5000)).astype(np.float32)
     expected = sm.OLS(y.astype(float), sm.add_constant(X.astype(float))).fit(method="qr").tvalues
     assert_close(xpfit.summary(xpfit.normal_equation(X, y), X, y).t, expected, 0.01)
+
+
+@pytest.mark.parametrize("library", [NUMPY, TORCH, JAX], ids=["numpy", "torch", "jax"])
+def test_a_pickled_summary_still_gives_intervals(library):
+    X, y = problem()
+    with library.scope():
+        found = summarise(library, X, y)
+        twin = pickle.loads(pickle.dumps(found))
+        rows = library(X)
+        assert_close(twin.prediction_interval(rows)[0], host(found.prediction_interval(rows)[0]))

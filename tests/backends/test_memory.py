@@ -8,7 +8,8 @@ from libraries import assert_close, peak_of
 from oracles import problem
 
 import xpfit
-from xpfit._backends import NUMPY, memory
+from xpfit._backends import NUMPY, arrays, memory
+from xpfit._data import prepare
 
 
 @pytest.mark.parametrize("cov", ["classic", "HC1"])
@@ -73,3 +74,21 @@ def test_a_stack_is_sent_to_a_device_in_pieces_that_fit(monkeypatch):
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1 << 26))
     fit = xpfit.normal_equation(X, X @ coef, device=torch.device("cpu"))
     assert_close(fit.coef, np.tile(coef, (800, 1)), atol=1e-11)
+
+
+def test_dependent_columns_are_refused_before_memory_runs_out(monkeypatch):
+    X, y = problem(1000, 100)
+    repeated = np.column_stack([X[:, 1:], X[:, 1]])
+    stream = xpfit.Accumulator().update(repeated, y)
+    monkeypatch.setattr(prepare, "_NOT_WORTH_ASKING", 0)
+    monkeypatch.setattr(arrays, "free_on_host", lambda: 100 * 100**2)
+    xpfit.normal_equation(X, y)
+    for fit in (lambda: xpfit.normal_equation(repeated, y), stream.solve):
+        with pytest.raises(ValueError, match=r"dependent.* GB of memory"):
+            fit()
+
+
+def test_a_stream_keeps_to_the_memory_that_it_is_allowed():
+    first, second = (xpfit.Accumulator().update(*problem(2400, 300)) for _ in range(2))
+    for work in (lambda: first.merge(second), lambda: first.solve(1.0, intercept=False)):
+        assert peak_of(work)[1] < 96 * 300**2

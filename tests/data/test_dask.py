@@ -77,3 +77,10 @@ def test_an_overflow_is_not_blamed_on_the_weights(weight, cause):
     X, y = problem()
     with pytest.raises(ValueError, match=cause):
         xpfit.normal_equation(da.from_array(X * 1e-200, 20), y * 1e200, weights=np.full(60, weight))
+
+
+def test_intervals_ask_for_rows_in_memory():
+    X, y = problem()
+    found = xpfit.summary(xpfit.normal_equation(X, y), X, y)
+    with pytest.raises(TypeError, match=r"pass X\.compute\(\)"):
+        found.prediction_interval(da.from_array(X, chunks=20))

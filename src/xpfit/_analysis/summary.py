@@ -5,6 +5,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from array_api_compat import is_dask_array
+
 from xpfit._analysis import report
 from xpfit._analysis.basis import Basis
 from xpfit._analysis.covariance import Covariance
@@ -118,6 +120,8 @@ class Summary:
 
     def _around(self, X: Any, level: float, noise: bool, weights: Any) -> tuple[Native, Native]:
         given, basis, covariance, variance = self._model
+        if is_dask_array(X):
+            raise TypeError("intervals need their rows in memory; pass X.compute()")
         frame.check_indexes(X, weights, "weights")
         be, units, design = given.backend, basis.units, basis.design
         predicted, X = self.fit.predict(X), design_for(self.fit, X)[0]

@@ -85,7 +85,7 @@ def _by_merging(
 ) -> _Scored | None:
     """From each fold's factor. None if those are too large, or cannot serve."""
     be, (m, n), folds = source.backend, source.shape, len(division.lengths)
-    needed = folds * memory_needed(source, square=True)
+    needed = folds * memory_needed(source, merging=True)
     out_of_proportion = needed > max(1 << 28, 64 * 8 * m * n)
     if m - division.lengths[0] < n or out_of_proportion or not has_room(be, needed):
         return None

@@ -15,7 +15,7 @@ from xpfit._backends.types import Array, Native, Number
 class Arrays:
     """A library, a device, and the widest float that the device has."""
 
-    sparse: ClassVar[bool] = False  # whether X is. All else is dense
+    sparse: ClassVar[bool] = False  # whether X is a sparse matrix; no other array ever is
 
     xp: Any
     device: Any
@@ -25,6 +25,10 @@ class Arrays:
     def of(cls, x: Array) -> Self:
         xp, device = compat.array_namespace(x), compat.device(x)
         return cls(xp, device, _widest(xp, device))
+
+    def __reduce__(self) -> Any:
+        """By an empty array, since a module cannot be pickled."""
+        return self.of, (self.from_numpy(np.empty(0)),)
 
     @property
     def library(self) -> str:

@@ -67,6 +67,7 @@ class Blocks(Part):
         if m <= size:
             return kernel(*self.cut(arrays, 0, m))
 
+        # Once this has been freed, glibc reuses each block's memory for the next.
         np.empty(tuning.GLIBC_CHUNK_BYTES, np.uint8)
 
         def total(rows: range) -> Any:

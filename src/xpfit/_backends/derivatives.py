@@ -1,4 +1,4 @@
-"""The rules by which a library differentiates. The standard has none, so these do nothing."""
+"""The rules by which a library differentiates. The standard has none, so values pass as is."""
 
 from collections.abc import Sequence
 from typing import Any, ClassVar

@@ -16,8 +16,6 @@ from xpfit._backends.types import Native
 
 
 class SparseBackend(NumpyBackend):
-    """Blocks stay sparse unless they are made dense."""
-
     sparse: ClassVar[bool] = True
 
     def __reduce__(self) -> str:

@@ -162,16 +162,21 @@ def number(value: Any, name: str, data: Data, *, positive: bool = False) -> Any:
     return float(value)
 
 
-def memory_needed(data: Data, square: bool = False) -> int:
-    """The bytes that solving the normal equation takes, beyond the rows themselves."""
+def memory_needed(data: Data, merging: bool = False) -> int:
+    """The bytes that solving the normal equation takes, beyond the rows themselves.
+
+    Factors that are to be merged, or have been, are n×n even for wide data.
+    """
     *stack, m, n = data.shape
-    side = m if data.wide and not square and not data.backend.sparse else n
-    return 8 * 8 * math.prod(stack) * side * side  # eight square matrices of float64
+    merging = merging or not isinstance(data, Source)
+    side = m if data.wide and not merging and not data.backend.sparse else n
+    matrices = 12 if merging else 8
+    return matrices * 8 * math.prod(stack) * side * side
 
 
-def check_memory(data: Data, *, square: bool = False) -> None:
-    """Refuse a Gram matrix that will not fit. It is n×n if ``square``, even for wide data."""
-    check_room(data, memory_needed(data, square), "solving with its Gram matrix")
+def check_memory(data: Data, *, merging: bool = False) -> None:
+    """Refuse a Gram matrix that will not fit."""
+    check_room(data, memory_needed(data, merging), "solving with its Gram matrix")
 
 
 def has_room(be: Backend, needed: int) -> bool:

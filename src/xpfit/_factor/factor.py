@@ -89,16 +89,16 @@ def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) 
     return joint._replace(rest=rest)
 
 
-def triangle_of(be: Backend, runs: Sequence[Array], n: int) -> Array:
-    """The R of these runs of rows, one above the other, for a fit on the first n columns.
+def triangle_of(be: Backend, blocks: Sequence[Array], pivots: int) -> Array:
+    """The R of these blocks of rows, one above the other.
 
-    A reflection leaves the rounding of the largest row in the row that it pivots on. So the pivots
-    are n rows of zeros, and each real row's error stays in proportion to its own size. That makes
-    it modified Gram-Schmidt, as Björck and Paige showed.
+    A reflection leaves the rounding of the largest row in the row that it pivots on. So the first
+    ``pivots`` reflections get rows of zeros, and each real row's error stays in proportion to its
+    own size. That makes them modified Gram-Schmidt, as Björck and Paige showed.
     """
-    *stack, _, columns = runs[0].shape
-    zeros = be.full((*stack, n, columns), 0.0)
-    return be.algebra.qr_upper(be.xp.concat([zeros, *runs], axis=-2))
+    *stack, _, columns = blocks[0].shape
+    stacked = be.xp.concat([be.full((*stack, pivots, columns), 0.0), *blocks], axis=-2)
+    return be.algebra.qr_upper(stacked)
 
 
 def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Number) -> Array:

@@ -1,8 +1,10 @@
 """The factor by reflections, block by block. Slow, but sound whatever the columns."""
 
+import math
 from typing import NamedTuple
 
 from xpfit._backends import Array, Backend, compiled
+from xpfit._data.prepare import check_room
 from xpfit._data.rows import Rows
 from xpfit._data.source import Source
 from xpfit._factor.centre import Centre, about
@@ -25,8 +27,11 @@ class _Turn(NamedTuple):
 
 def householder(source: Source, intercept: bool, mean: Array) -> Factor:
     """One pass about ``mean``, and another if that leaves the rank unclear."""
-    be, (*_, m, n), columns = source.backend, source.shape, mean.shape[-1]
+    be, (*stack, m, n), columns = source.backend, source.shape, mean.shape[-1]
     size = max(be.blocks.size((m, columns)) if be.on_gpu else 2048, 8 * columns)
+    if be.readable(mean):  # two threads may each hold six copies of a block
+        cells = math.prod(stack) * columns * (6 * min(2 * size, m) + 6 * columns)
+        check_room(source, 8 * cells, "factoring nearly dependent columns")
 
     def one_pass(turn: _Turn | None) -> Factor:
         reflected = source.fold(_of_block, _merge, intercept, mean, turn, size=size)

@@ -1,11 +1,13 @@
 """The system of a factor of any rank: it adds the ridge, decides on the rank and inverts."""
 
+import math
 from typing import Any
 
 from xpfit._backends import Array, Backend, Number, compiled
+from xpfit._data.prepare import has_room
 from xpfit._data.rows import Units
 from xpfit._factor import rank
-from xpfit._factor.factor import Factor, triangle_of
+from xpfit._factor.factor import Factor
 from xpfit._factor.span import Span, row_space, rows_within
 from xpfit._factor.system import System, assessed, back_substituted
 from xpfit._factor.units import penalty as in_units
@@ -23,6 +25,12 @@ def inverted(
     noise = rank.noise(be, factor.centre, squares, stored)
 
     def of_least_norm() -> System:
+        needed = 19 * 8 * math.prod(factor.R.shape)
+        if rows == n and be.readable(squares) and not has_room(be, needed):
+            raise ValueError(
+                f"some of the {n:,} columns are dependent, and their fit of least norm needs "
+                f"{needed / 1e9:,.1f} GB of memory, but {be.free_memory() / 1e9:,.1f} GB are free"
+            )
         span = row_space(be, factor.R, tail, noise, units, penalty)
         reduced, inverse = _within(be, factor, penalty, span)
         system = assessed(be, reduced, inverse, squares, penalty, span.dependent, stored)
@@ -47,11 +55,11 @@ def inverted(
 
 
 def _with_ridge(be: Backend, factor: Factor, penalty: Array) -> Factor:
-    """That of [[R, qy], [√ridge I, 0]]."""
+    """That of [[√ridge I, 0], [R, qy]]. On top, the ridge's rows serve as `triangle_of`'s zeros."""
     xp, n = be.xp, factor.R.shape[-1]
     of_data = xp.concat([factor.R, factor.qy], axis=-1)
     of_ridge = xp.concat([be.diagonal(xp.sqrt(penalty)), xp.zeros_like(factor.qy)], axis=-1)
-    triangle = triangle_of(be, [of_data, of_ridge], n)
+    triangle = be.algebra.qr_upper(xp.concat([of_ridge, of_data], axis=-2))
     rest = xp.sqrt(factor.rest * factor.rest + be.squares(triangle[..., n:, n:]))
     return Factor(factor.centre, triangle[..., :n, :n], triangle[..., :n, n:], rest)
 

@@ -3,7 +3,7 @@
 1. Cholesky's method on the Gram matrix, multiplied in the data's own dtype: one pass.
 2. The same in the widest float, and in safe units if the squares were out of range.
 3. CholeskyQR2, good to a condition of about 1 / √eps.
-4. Householder reflections, and a decision on rank.
+4. Householder reflections and, unless more rows may follow, a decision on rank.
 """
 
 import functools
@@ -53,12 +53,12 @@ def factorize(
 
 
 class Demand(NamedTuple):
-    """A factor must meet one of two limits on its error, and any limit on that of its rest."""
+    """The relative errors that a factor may have."""
 
-    accuracy: float
-    loss_accuracy: float | None
-    per_condition: float
-    at_most: float = 0.01  # whatever the condition
+    accuracy: float  # this much is always allowed
+    loss_accuracy: float | None  # of the sum of squared residuals, if that matters
+    per_condition: float  # so is this times the condition, which is what a QR would leave,
+    at_most: float = 0.01  # up to this
 
 
 class Job(NamedTuple):
@@ -153,7 +153,7 @@ def is_inaccurate(be: Backend, system: System, demand: Demand) -> Array:
     return inaccurate | be.xp.any(cancelled, axis=-1, keepdims=True)
 
 
-# Its further rungs
+# Rungs 2 to 4
 
 
 def _in_widest_float(job: Job, _: System) -> System:
@@ -182,7 +182,7 @@ def _by_reflections(job: Job, system: System) -> System:
 
 
 def _only_reflected(job: Job, system: System) -> System:
-    """The rest of the system is then no longer that of its factor."""
+    """Only the factor is new: the system's other fields are not to be used."""
     factor = householder(job.source, job.intercept, system.factor.centre.mean)
     return system._replace(factor=factor, error=system.error + math.inf)
 
@@ -199,7 +199,7 @@ TO_A_SYSTEM = (*_BY_GRAMS, _Method(_by_reflections, can_help=_always))
 TO_A_FACTOR = (*_BY_GRAMS, _Method(_only_reflected, can_help=_always))  # with no decision on rank
 
 
-# Data that has no use for it
+# Wide rows and kept factors, which climb no ladder
 
 
 def of_wide(source: Source, ridge: Number, intercept: bool) -> tuple[Graded, units.Survey]:

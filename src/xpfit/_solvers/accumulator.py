@@ -76,7 +76,7 @@ class Accumulator:
             raise ValueError(f"a batch must have shape (m, n), not {source.shape}")
         kind = _Kind(be.full((0,), 0.0), _name(be, source.dtype), n, source.targets, source.labels)
         kind = self._agreed(kind)
-        check_memory(source, square=True)
+        check_memory(source, merging=True)
         with be.scope():
             if source.in_memory and source.shape[0] < _enough_rows(n):
                 self._wait(source, kind)

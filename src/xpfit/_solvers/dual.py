@@ -19,6 +19,7 @@ from xpfit._data.source import Source
 from xpfit._errors import Status
 from xpfit._floats.norms import spectral_norm
 from xpfit._floats.precision import ROUNDING, aims, eps, rounding, tiny
+from xpfit._floats.twofold import power_of_two
 from xpfit._solvers.solution import Solution
 
 
@@ -33,7 +34,8 @@ def _solve(rows: Rows, ridge: Number, intercept: bool, stored: Any) -> tuple[Sol
     Z, aim = _Z(rows, intercept), aims(be, stored)
     inverse = _inverse(be, Z.products(), Z.root_weights, ridge, intercept)
     y_row, y_mean = Z.centred(rows.y.mT)
-    y = y_row.mT
+    unit = _unit(be, y_row.mT, inverse.least_row)
+    y = y_row.mT * unit
     a = inverse.times(y)
     coef, x_mean = Z.transpose_times(a)
 
@@ -44,7 +46,8 @@ def _solve(rows: Rows, ridge: Number, intercept: bool, stored: Any) -> tuple[Sol
         return coef + coef_change, a + change
 
     error = ROUNDING * eps(be) * inverse.condition**2 * inverse.spread
-    coef, a = be.branch(error > aim.solution, corrected, (coef, a))
+    scaled, a = be.branch(error > aim.solution, corrected, (coef, a))
+    coef = scaled / unit
     constant = y_mean.mT - x_mean.mT @ coef
 
     def once_rounded(squares: Array) -> Array:
@@ -52,7 +55,8 @@ def _solve(rows: Rows, ridge: Number, intercept: bool, stored: Any) -> tuple[Sol
         level = rounding(be, constant, stored) + x_mean.mT @ moved
         return squares + be.squares(Z.times(moved)) + Z.weight * level**2
 
-    squares = ridge * (ridge * be.squares(a) + be.squares(coef))  # the residual is ridge a
+    residual = ridge * a
+    squares = (be.squares(residual) + ridge * be.squares(scaled)) / unit / unit
     if stored != be.widest:  # where the terms cancel, their rounding exceeds that of y
         squares = be.branch(inverse.stretch > 4, once_rounded, squares)
 
@@ -63,7 +67,7 @@ def _solve(rows: Rows, ridge: Number, intercept: bool, stored: Any) -> tuple[Sol
         """
         of_columns, of_rows = Z.column_squares(), inverse.row_squares
         typical = (of_rows / xp.sum(of_rows, axis=-1, keepdims=True)) @ (a * a)
-        standardised = xp.maximum(of_columns.mT @ (coef * coef), be.squares(y))
+        standardised = xp.maximum(of_columns.mT @ (scaled * scaled), be.squares(y))
         return 2 * eps(be) * xp.sqrt(be.squares(of_columns) * (typical / (standardised + tiny(be))))
 
     # A plain residual is off by about eps in each row, which the correction stretches.
@@ -84,6 +88,12 @@ def _solve(rows: Rows, ridge: Number, intercept: bool, stored: Any) -> tuple[Sol
         dependent=be.full((*stack, 1, n), True, xp.bool),
     )
     return solution, ~settled
+
+
+def _unit(be: Backend, y: Array, row_norm: Array) -> Array:
+    """It makes y as large as a row of Z. Then a, about y / ‖row‖², is safe to square as well."""
+    peak = be.peaks(y)
+    return be.xp.where(peak > 0, power_of_two(be, row_norm) / power_of_two(be, peak), 1.0)
 
 
 @compiled
@@ -165,6 +175,7 @@ class _Inverse(NamedTuple):
     condition: Array  # likewise
     spread: Array  # of the rows' norms: a small row's error is felt in a large one
     row_squares: Array  # of Z
+    least_row: Array  # the least norm of one, with the ridge
 
     def times(self, v: Array) -> Array:
         return self.W @ (self.W.mT @ v)
@@ -190,9 +201,10 @@ def _inverse(
     in_range = least > tiny(be) ** 0.25
     return _Inverse(
         W=W,
-        norm=spectral_norm(be, W),
+        norm=spectral_norm(be, W, least) / least,
         stretch=stretch,
         condition=xp.where(in_range, spectral_norm(be, R, 1 / norms) * stretch, math.inf),
         spread=xp.max(norms, axis=-1, keepdims=True) / least,
         row_squares=row_squares,
+        least_row=least,
     )

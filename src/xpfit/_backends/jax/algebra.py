@@ -11,9 +11,8 @@ from xpfit._backends.types import Native
 
 class JaxAlgebra(Algebra):
     def cross(self, a: Native, b: Native) -> Native:
-        if (
-            self.be.on_gpu or max(a.shape[-1], b.shape[-1]) <= 8
-        ):  # XLA would add these up in one run
+        # On a CPU, XLA would add up so few columns in one long run.
+        if self.be.on_gpu or max(a.shape[-1], b.shape[-1]) <= 8:
             return super().cross(a, b)
         left = a.mT
         if a.dtype == np.float64 and min(a.shape[-1], b.shape[-1]) >= tuning.XLA_TRANSPOSED_COLUMNS:
