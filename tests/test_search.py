@@ -48,6 +48,7 @@ FOUND = [
     825119,
     920226,
     930236,
+    1000416,
 ]
 CASES = [(NUMPY, seed) for seed in [*range(80), *FOUND]]
 CASES += [(lib, seed) for lib in OTHERS for seed in range(100, 108)]

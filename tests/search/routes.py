@@ -55,6 +55,10 @@ def check(lib, case, intercept, coef, loss, status, limit=None, streamed=False):
     if case.rank is not None:
         deficient = case.rank < case.X.shape[1]
         assert status == (Status.RANK_DEFICIENT if deficient else Status.OK), f"status {status}"
+    if case.solution is None and case.least_norm is not None:
+        expected, reach = case.least_norm
+        gap = np.linalg.norm(coef - expected)
+        assert gap <= 0.01 * reach + 1e-12, f"{gap:.1e} from the least norm, of at most {reach:.1e}"
     if case.solution is not None and case.rank:
         unrefined, limit = streamed or limit, limit or case.promise
         if streamed or not case.double:

@@ -114,6 +114,18 @@ class Case:
             return None
         return exact(self.X, self.y, self.weights, self.ridge, self.intercept)
 
+    @cached_property
+    def least_norm(self):
+        """By an SVD cut at the known rank, with the largest norm that such a y could give it.
+
+        It serves where exact arithmetic is too slow, and is None unless it has digits to spare.
+        """
+        U, values, V = np.linalg.svd(self.centred[:, :-1], full_matrices=False)
+        if not self.rank or self.eps * values[0] > 1e-5 * values[self.rank - 1]:
+            return None
+        y, kept = self.centred[:, -1], slice(self.rank)
+        return (y @ U[:, kept] / values[kept]) @ V[kept], np.linalg.norm(y) / values[self.rank - 1]
+
     def error(self, coef):
         """Standardised, and relative to the larger of the coefficients and y."""
         truth = self.solution[1]

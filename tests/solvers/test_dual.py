@@ -26,3 +26,21 @@ def test_columns_and_targets_of_far_different_sizes(lib, scales):
 @pytest.mark.parametrize("scales", [(1e12, 1), (1e15, 1e-10), (1e-8, 1e6)])
 def test_the_same_without_float64(lib_no_float64, scales):
     check_scaled(lib_no_float64, np.float32, *scales, 1e-5)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("idle", ["weightless", "repeated"])
+def test_rows_that_add_nothing_add_no_rank(idle, intercept):
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        left, right = (np.linalg.qr(rng.standard_normal((size, 80)))[0] for size in (80, 110))
+        X, y = left * np.logspace(1, -6, 80) @ right.T, rng.standard_normal(80)
+        weights = np.tile([1.0, 0.0], 40) if idle == "weightless" else None
+        if idle == "repeated":
+            X[1::2], y[1::2] = X[::2], y[::2]
+        with pytest.warns(xpfit.RankWarning):
+            fit = xpfit.normal_equation(X, y, weights=weights, intercept=intercept)
+        A, b = (X[2::2] - X[0], y[2::2] - y[0]) if intercept else (X[::2], y[::2])
+        expected = np.linalg.lstsq(A, b)[0]
+        assert fit.rank == len(A)
+        assert np.linalg.norm(fit.coef - expected) < 1e-8 * np.linalg.norm(expected)

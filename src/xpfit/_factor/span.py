@@ -144,10 +144,11 @@ def _directions(be: Backend, F: Array, held: Array) -> tuple[Array, Array, Array
     values, (Q, triangle) = xp.sqrt(be.squares(F.mT)), xp.linalg.qr(F.mT)
     numbers = be.from_numpy(np.arange(1, F.shape[-2] + 1), be.widest)
     above_noise = xp.sum(be.cast(values > 1), axis=-1, keepdims=True)
-    # A ridge that outweighs the noise makes every direction count, but a repeated row has none.
+    # A ridge that outweighs the noise makes every direction count. But a row that is repeated, or
+    # has no weight, brings none: its place holds a trace of the others, which may exceed the noise.
     is_new = xp.abs(be.diagonal_of(triangle)) > eps(be) ** 1.6 * values[..., :1]
     all_there_are = xp.max(numbers * be.cast(is_new), axis=-1, keepdims=True)
-    kept = numbers <= xp.where(held, all_there_are, above_noise)
+    kept = numbers <= xp.where(held, all_there_are, xp.minimum(above_noise, all_there_are))
     return (Q * be.cast(kept)).mT, values, kept
 
 
