@@ -34,13 +34,13 @@ def test_rows_that_add_nothing_add_no_rank(idle, intercept):
     for seed in range(10):
         rng = np.random.default_rng(seed)
         left, right = (np.linalg.qr(rng.standard_normal((size, 80)))[0] for size in (80, 110))
-        X, y = left * np.logspace(1, -6, 80) @ right.T, rng.standard_normal(80)
-        weights = np.tile([1.0, 0.0], 40) if idle == "weightless" else None
+        X, y = left * np.logspace(1, -6, 80) @ right.T + 3, rng.standard_normal(80)
+        weights = np.tile([0.0, 1.0], 40) if idle == "weightless" else None
         if idle == "repeated":
             X[1::2], y[1::2] = X[::2], y[::2]
         with pytest.warns(xpfit.RankWarning):
             fit = xpfit.normal_equation(X, y, weights=weights, intercept=intercept)
-        A, b = (X[2::2] - X[0], y[2::2] - y[0]) if intercept else (X[::2], y[::2])
+        A, b = (X[3::2] - X[1], y[3::2] - y[1]) if intercept else (X[1::2], y[1::2])
         expected = np.linalg.lstsq(A, b)[0]
         assert fit.rank == len(A)
         assert np.linalg.norm(fit.coef - expected) < 1e-8 * np.linalg.norm(expected)
