@@ -9,8 +9,7 @@ from xpfit._analysis.basis import Basis
 from xpfit._analysis.design import Design
 from xpfit._backends import Array, Backend, compiled
 from xpfit._data.rows import Rows, add
-from xpfit._factor.factor import triangle_of
-from xpfit._factor.householder import merge_triangles
+from xpfit._factor.factor import merge_triangles, triangle_of
 from xpfit._floats.precision import eps
 
 _CELLS = 1 << 18  # of the robust matrices that are held at one time

@@ -81,8 +81,8 @@ def uncentred(be: Backend, factor: Factor) -> Factor:
 def _refactored(be: Backend, centre: Centre, factors: list[Factor], row: Array) -> Factor:
     """That of these factors' rows and one more."""
     xp, n = be.xp, factors[0].R.shape[-1]
-    rows = [xp.concat([factor.R, factor.qy], axis=-1) for factor in factors]
-    joint = of_triangle(be, centre, triangle_of(be, [*rows, row], n), n)
+    triangles = [xp.concat([factor.R, factor.qy], axis=-1) for factor in factors]
+    joint = of_triangle(be, centre, merge_triangles(be, *triangles, row), n)
     rest = joint.rest
     for factor in factors:
         rest = xp.hypot(rest, factor.rest)
@@ -99,6 +99,21 @@ def triangle_of(be: Backend, blocks: Sequence[Array], pivots: int) -> Array:
     *stack, _, columns = blocks[0].shape
     stacked = be.xp.concat([be.full((*stack, pivots, columns), 0.0), *blocks], axis=-2)
     return be.algebra.qr_upper(stacked)
+
+
+def merge_triangles(be: Backend, first: Array, *others: Array) -> Array:
+    """The R of several sets of rows together is that of their own R, one above the other.
+
+    The first one's diagonal serves as the pivots, unless the others turn out to dwarf it.
+    """
+    xp, count = be.xp, first.shape[-2]
+    joint = be.algebra.qr_upper(xp.concat([first, *others], axis=-2))
+    dwarfed = xp.abs(be.diagonal_of(joint[..., :count, :])) > 4 * xp.abs(be.diagonal_of(first))
+
+    def on_zeros(_: Array) -> Array:
+        return triangle_of(be, [first, *others], pivots=count)[..., : joint.shape[-2], :]
+
+    return be.branch(dwarfed, on_zeros, joint)
 
 
 def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Number) -> Array:

@@ -8,7 +8,7 @@ from xpfit._data.prepare import check_room
 from xpfit._data.rows import Rows
 from xpfit._data.source import Source
 from xpfit._factor.centre import Centre, about
-from xpfit._factor.factor import Factor, of_triangle, padded, triangle_of
+from xpfit._factor.factor import Factor, merge_triangles, of_triangle, padded, triangle_of
 from xpfit._floats.norms import column_norms
 from xpfit._floats.precision import eps, factoring_noise
 
@@ -44,15 +44,13 @@ def householder(source: Source, intercept: bool, mean: Array) -> Factor:
     return be.branch(unclear, lambda _: one_pass(turn), factor)
 
 
-def merge_triangles(be: Backend, a: Array, b: Array) -> Array:
-    """The R of two runs of rows together is that of their own R, one above the other."""
-    return triangle_of(be, [a, b], a.shape[-2])
-
-
 def _of_block(block: Rows, intercept: bool, mean: Array, turn: _Turn | None) -> _Reflected:
     be, (X, y, ones) = block.backend, about(block, mean)
     X = X if turn is None else X @ turn.forth
     columns = be.xp.concat([ones, X, y] if intercept else [X, y], axis=-1)
+    has_a_huge_row = 16 * be.peaks(columns) ** 2 > be.squares(columns)
+    if be.surely_none(has_a_huge_row):
+        return _Reflected(be.algebra.qr_upper(columns), be.squares(ones))
     return _Reflected(triangle_of(be, [columns], intercept + X.shape[-1]), be.squares(ones))
 
 
