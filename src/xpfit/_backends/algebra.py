@@ -94,6 +94,10 @@ class Algebra(Part):
         """The thin SVD, taking what is not finite as zero: LAPACK can hang on an infinity."""
         return self.be.xp.linalg.svd(self._finite(a), full_matrices=False)
 
+    def singular_values(self, a: Array) -> Array:
+        """Those of ``svd``. LAPACK has a quicker and sharper method for them alone."""
+        return self.svd(a)[1] if self.be.on_gpu else self.be.xp.linalg.svdvals(self._finite(a))
+
     def _finite(self, a: Array) -> Array:
         return self.be.xp.where(self.be.xp.isfinite(a), a, 0.0)
 

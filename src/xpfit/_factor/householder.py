@@ -40,8 +40,8 @@ def householder(source: Source, intercept: bool, mean: Array) -> Factor:
     factor = one_pass(None)
     # Where values repeat, as in indicators, the sums can err by hundreds of eps, which would pass
     # for independence. Along the singular vectors each column errs in proportion to its own size.
-    turn, unclear = _singular_vectors(be, factor)
-    return be.branch(unclear, lambda _: one_pass(turn), factor)
+    unclear = _is_unclear(be, factor)
+    return be.branch(unclear, lambda first: one_pass(_to_singular_vectors(be, first)), factor)
 
 
 def _of_block(block: Rows, intercept: bool, mean: Array, turn: _Turn | None) -> _Reflected:
@@ -74,14 +74,24 @@ def _as_factor(
 
 
 @compiled
-def _singular_vectors(be: Backend, factor: Factor) -> tuple[_Turn, Array]:
-    """The turn to those of the scaled columns, and whether each value is near the rounding."""
+def _is_unclear(be: Backend, factor: Factor) -> Array:
+    """Whether each singular value of the scaled columns is near the rounding."""
+    values = be.algebra.singular_values(factor.R / _sizes(be, factor)[1])
+    return (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))
+
+
+@compiled
+def _to_singular_vectors(be: Backend, factor: Factor) -> _Turn:
+    sizes, divisors = _sizes(be, factor)
+    _, _, vectors = be.algebra.svd(factor.R / divisors)
+    back = vectors * sizes  # so that a column of zeros stays zero
+    return _Turn((vectors / divisors).mT, back)
+
+
+def _sizes(be: Backend, factor: Factor) -> tuple[Array, Array]:
+    """Each column's, and the same with 1 in place of 0."""
     xp, centre, R = be.xp, factor.centre, factor.R
     # The columns are turned before they are centred, so what the shift has left of a mean counts.
     off_centre = xp.sqrt(centre.weight) * centre.offset[..., : R.shape[-1]]
     sizes = xp.hypot(column_norms(be, R), off_centre)
-    divisors = xp.where(sizes > 0, sizes, 1.0)
-    _, values, vectors = be.algebra.svd(R / divisors)
-    unclear = (values > factoring_noise(be) / 2) & (values < 4096 * eps(be))
-    back = vectors * sizes  # so that a column of zeros stays zero
-    return _Turn((vectors / divisors).mT, back), unclear
+    return sizes, xp.where(sizes > 0, sizes, 1.0)

@@ -44,10 +44,9 @@ def holds(be: Backend, penalty: Number, noise: Array) -> Array:
 
 def beyond_noise(be: Backend, F: Array) -> Singular:
     left, values, right = be.algebra.svd(F)
-    # Beyond 25 columns LAPACK divides and conquers, and may then give 16 eps for a zero. It has a
-    # sharper method for the values alone.
+    # Beyond 25 columns LAPACK divides and conquers, and may then give 16 eps for a zero.
     if not be.on_gpu and values.shape[-1] > 25:
-        values = be.xp.linalg.svdvals(be.xp.where(be.xp.isfinite(F), F, 0.0))
+        values = be.algebra.singular_values(F)
     values = values[..., None, :]
     return Singular(left, values, right, values > 1 + 2 * eps(be) * values[..., :1])
 
