@@ -200,6 +200,8 @@ def _p_values(
     be: Backend, t: Array, f: Array, cov: str, df_model: int, df_resid: int
 ) -> tuple[Array, Array]:
     """On the host, since only SciPy has the distributions. These are few numbers."""
+    if not df_resid:  # none is defined, and SciPy takes long to import
+        return t + math.nan, f + math.nan
     from scipy import special
 
     of_t = 2 * special.stdtr(degrees(cov, df_resid), -abs(be.to_numpy(t).astype(float)))

@@ -93,10 +93,14 @@ def aligned(rows: Sequence[Sequence[str]], left: int = 1) -> str:
 
 def printable(text: str) -> str:
     """With escapes for the characters that a terminal would obey instead of showing."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
 
 
 def _width(text: str) -> int:
+    if text.isascii():
+        return len(text)
     return sum(
         2 if unicodedata.east_asian_width(c) in "WF" else not unicodedata.combining(c) for c in text
     )

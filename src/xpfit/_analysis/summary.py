@@ -112,10 +112,12 @@ class Summary:
         return report.as_html(self)
 
     def _quantile(self, level: float) -> float:
-        from scipy import special
-
         if not 0 < level < 1:
             raise ValueError(f"level must lie between 0 and 1, but it is {level}")
+        if not self.df_resid:
+            return math.nan
+        from scipy import special
+
         return float(special.stdtrit(degrees(self.cov, self.df_resid), (1 + level) / 2))
 
     def _around(self, X: Any, level: float, noise: bool, weights: Any) -> tuple[Native, Native]:

@@ -6,10 +6,9 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from xpfit._backends import tuning
 from xpfit._backends.arrays import Part
+from xpfit._backends.memory import keep_freed_blocks
 from xpfit._backends.types import Array, Kernel
 
 
@@ -67,8 +66,7 @@ class Blocks(Part):
         if m <= size:
             return kernel(*self.cut(arrays, 0, m))
 
-        # Once this has been freed, glibc reuses each block's memory for the next.
-        np.empty(tuning.GLIBC_CHUNK_BYTES, np.uint8)
+        keep_freed_blocks()
 
         def total(rows: range) -> Any:
             if len(rows) <= size:

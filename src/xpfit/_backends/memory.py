@@ -1,8 +1,12 @@
-"""How much of the host's memory this process may still take."""
+"""The host's memory: how much this process may still take, and how it is reused."""
 
 from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
+
+import numpy as np
+
+from xpfit._backends import tuning
 
 _MEMBERSHIPS = Path("/proc/self/cgroup")
 _GROUPS = Path("/sys/fs/cgroup")
@@ -26,6 +30,14 @@ _LAYOUTS = {  # by the controller that a membership names
         ("total_active_file", "total_inactive_file"),
     ),
 }
+
+
+def keep_freed_blocks() -> None:
+    """Have glibc reuse a block's memory for the next, not give it back and fault it in again.
+
+    It does so for anything smaller than the largest chunk that it has freed.
+    """
+    np.empty(tuning.GLIBC_CHUNK_BYTES, np.uint8)
 
 
 def free_on_host() -> int:

@@ -17,9 +17,7 @@ FAN_IN = 32  # results in a running sum, whose rounding error grows with its len
 FEWEST_LANES = 8  # beyond these, a lane for each 20 blocks keeps all of them under a tenth of X
 BLOCKS_PER_LANE = 20
 LANE_ROWS = 512  # a lane's share is a multiple of this
-# Once glibc has freed a chunk this large, it keeps the blocks' memory for the next block instead of
-# returning it to the system and faulting it in again.
-GLIBC_CHUNK_BYTES = 31 << 20
+GLIBC_CHUNK_BYTES = 31 << 20  # the largest that raises its threshold for giving memory back
 GPU_STEPS_PER_LOOK = 32  # each look at a flag waits for the device
 CUPY_FOLDS = 256  # by this factor each stage of a reduction shortens a long axis
 

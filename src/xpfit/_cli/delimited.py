@@ -4,7 +4,7 @@ import collections
 import gzip
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -87,10 +87,14 @@ class Syntax(NamedTuple):
         found = self._odd_records(odd)
         return [found.get(row + 1) or next(regular) for row in range(len(cells) + len(odd))]
 
-    def block(self, text: str, width: int) -> Block:
+    def block(self, text: str, width: int, numeric: Collection[int] = ()) -> Block:
+        """The ``numeric`` columns come as floats, which is quicker, if all the rows allow that."""
         if width == 1 and '""' in text:  # a missing cell, which Arrow cannot tell from a blank line
             text = _replaced(text, r'(?m)^""$', GAP)
-        cells, odd = self._split(text, width)
+        try:
+            cells, odd = self._split(text, width, numeric)
+        except pa.ArrowInvalid:
+            cells, odd = self._split(text, width)
         found = block.whole_rows(cells)
         if odd:
             records = self._odd_records(odd)
@@ -102,7 +106,9 @@ class Syntax(NamedTuple):
             self._refuse_swallowed_rows(found)
         return found
 
-    def _split(self, text: str, width: int) -> tuple[pa.Table, list[csv.InvalidRow]]:
+    def _split(
+        self, text: str, width: int, numeric: Collection[int] = ()
+    ) -> tuple[pa.Table, list[csv.InvalidRow]]:
         """The rows that have ``width`` cells, and the others."""
         data, names, odd = text.encode(), block.column_names(width), []
 
@@ -118,10 +124,10 @@ class Syntax(NamedTuple):
             quote_char=quoting and '"',
             newlines_in_values=quoting,
             ignore_empty_lines=False,
-            invalid_row_handler=set_aside,
+            invalid_row_handler=None if numeric else set_aside,
         )
-        types = dict.fromkeys(names, pa.string())
-        converting = csv.ConvertOptions(column_types=types, check_utf8=False)
+        types = dict.fromkeys(names, pa.string()) | {names[j]: pa.float64() for j in numeric}
+        converting = csv.ConvertOptions(column_types=types, check_utf8=False, null_values=[])
         return csv.read_csv(pa.py_buffer(data), reading, parsing, converting), odd
 
     def _odd_records(self, odd: list[csv.InvalidRow]) -> dict[int, Record]:
@@ -137,6 +143,8 @@ class Syntax(NamedTuple):
         """Two stray quotes make one cell of all between them, whose lines still look like rows."""
         width = found.cells.num_columns
         for j, column in enumerate(found.cells.itercolumns()):
+            if column.type != pa.string():
+                continue
             broken = pc.match_substring(column, "\n")
             rows, cells = found.rows[broken.to_numpy()], column.filter(broken).to_pylist()
             for row, cell in zip(rows, cells, strict=True):

@@ -1,6 +1,7 @@
 """Passes over a table's rows, as floats with NaN for a missing cell and an error for a bad one."""
 
 import collections
+import functools
 import itertools
 import os
 import sys
@@ -12,6 +13,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from xpfit._backends import Native
+from xpfit._backends.memory import keep_freed_blocks
 from xpfit._cli import advice, totals
 from xpfit._cli.audit import Audit
 from xpfit._cli.block import Block, RowError, as_text
@@ -41,6 +43,17 @@ class Pass:
         is_open = columns and table.dialect.fitting and table.totals is None
         every = table.dialect.totals == "drop"
         self.audit = Audit(columns, self._closing.census, every=every) if is_open else None
+
+    @functools.cached_property
+    def _needs_text(self) -> bool:
+        """Of numbers too: to write them out again, or to compare them with names."""
+        layout = self.table.layout
+        may_be_header = layout.header and self._are_named_by_figures(self.converter.expected)
+        return bool(may_be_header or layout.row_names or not self.table.dialect.fitting)
+
+    def _are_named_by_figures(self, places: Iterable[int]) -> bool:
+        header = self.table.layout.header or []
+        return all(is_figure(header[j]) for j in places)
 
     def rows(self) -> Iterator[Block]:
         """The rows of data."""
@@ -114,6 +127,7 @@ class Pass:
 
     def _in_order(self) -> Iterator[Block]:
         """The blocks with the file's own row numbers, read by several threads a few ahead."""
+        keep_freed_blocks()
         above, pieces = 0, enumerate(self.table.pieces())
         with ThreadPoolExecutor(_THREADS) as pool:
             started = (pool.submit(self._converted, piece, index == 0) for index, piece in pieces)
@@ -127,9 +141,12 @@ class Pass:
 
     def _converted(self, piece: Piece, first: bool) -> tuple[Block, int]:
         """A piece's rows of data, and the number of all its rows."""
-        table, whole = self.table, piece()
+        expected = () if first or self._needs_text else self.converter.expected
+        table, whole = self.table, piece(expected)
         block = whole.take(whole.rows > table.layout.start) if first else whole
         values, plain = self.converter.convert(block.cells)
+        if expected and not plain:  # only its text tells a gap, such as NaN, from a bad cell
+            return self._converted(piece, first)
         block = block._replace(values=values)
         if table.dialect.fitting and table.dialect.totals != "keep":
             worded = {0, *table.layout.text} - plain - (table.typed or set())
@@ -143,7 +160,7 @@ class Pass:
         layout, header = self.table.layout, self.table.layout.header
         if not plain:
             block = block.take(~block.reads([""] * layout.width))
-        if not header or layout.may_recur or not all(is_figure(header[j]) for j in plain):
+        if not header or layout.may_recur or not self._are_named_by_figures(plain):
             return block
         if (again := block.reads(header)).any():
             self.table.note("Rows that repeat the header are passed over.")

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
@@ -22,7 +22,8 @@ _HEAD_CELLS, _HEAD_ROWS = 50_000, 200
 _PIECE = 1 << 22  # characters
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 
-type Piece = Callable[[], Block]  # so that other threads can do the work
+# A call, so that other threads can do the work. It is told which columns should hold bare numbers.
+type Piece = Callable[[Collection[int]], Block]
 
 
 @dataclass
@@ -89,27 +90,38 @@ def _checked(path: Path, dialect: Dialect) -> Iterator[None]:
 
 
 def _text(path: Path, dialect: Dialect) -> Table:
-    syntax, head = delimited.syntax_of(path, dialect), list[Record]()
+    syntax = delimited.syntax_of(path, dialect)
+    found = layout.find(_head(path, dialect, syntax), dialect)
+
+    def parsed(text: str | RowError, numeric: Collection[int]) -> Block:
+        if isinstance(text, RowError):
+            raise text
+        return syntax.block(text, found.width, numeric)
+
+    parsed_once = functools.cache(parsed)  # for the first piece, with which every pass begins
+
+    def pieces() -> Iterator[Piece]:
+        size = _PIECE * min(1 + found.width // 1000, 8)  # each column of a piece has a fixed cost
+        with delimited.decoded(path, dialect) as file:
+            for index, text in enumerate(syntax.pieces(file, size)):
+                yield functools.partial(parsed if index else parsed_once, text)
+
+    return Table(pieces, found, dialect, delimiter=syntax.delimiter)
+
+
+def _head(path: Path, dialect: Dialect, syntax: delimited.Syntax) -> list[Record]:
+    head = list[Record]()
     with delimited.decoded(path, dialect) as file:
-        for text in syntax.pieces(file, _PIECE // 16):
+        longest = max(len(file.readline(_PIECE)) for _ in range(3))
+        file.seek(0)
+        size = min(max(_PIECE // 16, _HEAD_ROWS * longest), _PIECE)  # long rows in few pieces
+        for text in syntax.pieces(file, size):
             if isinstance(text, RowError):
                 raise ValueError(f"row {len(head) + 1} {text.message}")
             head += syntax.records(text)
             if len(head) >= head_rows(len(head[-1])):
                 break
-    found = layout.find(head, dialect)
-
-    def parsed(text: str | RowError) -> Block:
-        if isinstance(text, RowError):
-            raise text
-        return syntax.block(text, found.width)
-
-    def pieces() -> Iterator[Piece]:
-        size = _PIECE * min(1 + found.width // 1000, 8)  # each column of a piece has a fixed cost
-        with delimited.decoded(path, dialect) as file:
-            yield from (functools.partial(parsed, text) for text in syntax.pieces(file, size))
-
-    return Table(pieces, found, dialect, delimiter=syntax.delimiter)
+    return head
 
 
 def _workbook(path: Path, dialect: Dialect) -> Table:
@@ -140,7 +152,7 @@ def _workbook(path: Path, dialect: Dialect) -> Table:
     records = [[*map(text, row)] for row in rows]
     found = layout.find(records[: head_rows(len(records[0]))] if records else [], dialect)
     whole = block.from_records(records, np.arange(1, len(records) + 1), found.width)
-    table = Table(lambda: iter([lambda: whole]), found, dialect)
+    table = Table(lambda: iter([lambda _: whole]), found, dialect)
     if len(filled) > 1:
         table.note(f"Read the sheet {filled[0].name!r}; --sheet picks another.")
     return table
@@ -158,7 +170,7 @@ def _parquet(path: Path, dialect: Dialect) -> Table:
     index = frozenset(j for j, name in enumerate(names) if name in declared)
     typed = frozenset(j for j, kind in enumerate(schema.types) if _is_number(kind))
 
-    def converted(batch: pa.RecordBatch) -> Block:
+    def converted(batch: pa.RecordBatch, _: object) -> Block:
         columns = [x if j in typed else _spelt(x) for j, x in enumerate(batch.columns)]
         return block.whole_rows(pa.table(columns, block.column_names(width)))
 

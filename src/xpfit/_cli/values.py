@@ -25,6 +25,11 @@ class Converter:
         dressed = dialect.strip or dialect.decimal_comma or dialect.missing
         self._plain = bool(self._numeric) and table.typed is None and not dressed
 
+    @property
+    def expected(self) -> list[int]:
+        """The places of the numeric columns, while they have held bare numbers alone."""
+        return self._numeric if self._plain else []
+
     def convert(self, cells: pa.Table) -> tuple[Native, set[int]]:
         """The values, and the places of any columns that proved to hold bare numbers alone."""
         plain = self._at_once(cells)
@@ -36,9 +41,11 @@ class Converter:
         if not self._plain:
             return None
         chunks = [chunk for place in self._numeric for chunk in cells.column(place).chunks]
-        values = numbers.if_plain(pa.chunked_array(chunks, pa.string()))
-        self._plain = values is not None
-        return None if values is None else values.reshape(len(self._numeric), -1)
+        kind = cells.column(self._numeric[0]).type
+        if (values := numbers.if_plain(pa.chunked_array(chunks, kind))) is None:
+            self._plain = False
+            return None
+        return values.reshape(len(self._numeric), -1)
 
     def _each(self, cells: pa.Table, plain: Native | None) -> Native:
         dialect, values = self.table.dialect, np.empty((len(self.columns), len(cells)))
