@@ -444,6 +444,7 @@ def repeating(first):
         "cut short": (CLEAN + "1.5,Ely", [], "row 62 has 2 cells"),
         "a word": (inserted("1,Ely,two,3"), [], "'two' in row 50"),
         "an underscore": (inserted("1,Ely,1_5,3"), [], "'1_5' in row 50"),
+        "a word that Arrow reads": (inserted("1,Ely,NAN,3"), [], "'NAN' in row 50"),
         "hexadecimal": (inserted("1,Ely,0x10,3"), [], "'0x10' in row 50"),
         "too large": (inserted("1,Ely,1e999,3"), [], "not finite"),
         "full-width digits": (inserted("1,Ely,１２,3"), [], "other digits than 0 to 9"),

@@ -23,6 +23,7 @@ _DELIMITERS = {"tab": "\t", "\\t": "\t", "space": " "}
 _QUOTED = r'"(?:[^"]|"")*"'
 _NO_QUOTES = "Mend it, or if quotes are plain text in this file, pass --no-quotes"
 _BLOCK = 1 << 19  # bytes that Arrow splits at a time, which then stay in the cache
+_DECODED = 1 << 17  # characters at a time
 
 
 def decoded(path: Path, dialect: Dialect) -> IO[str]:
@@ -38,10 +39,8 @@ class Syntax(NamedTuple):
     def pieces(self, file: IO[str], size: int) -> Iterator[str | RowError]:
         """Whole rows, about ``size`` characters at a time, and an error in place of a bad one."""
         rest = ""
-        while len(rest) < _LONGEST_ROW and (more := file.read(max(size, len(rest)))):
-            if len(line := file.readline(_LONGEST_ROW)) == _LONGEST_ROW:
-                raise ValueError(f"a row is longer than the limit of {_LONGEST_ROW:,} characters")
-            text = (more + line).replace("\ufeff", "")  # each of joined files may have the mark
+        while len(rest) < _LONGEST_ROW and (text := _lines(file, max(size, len(rest)))):
+            text = text.replace("\ufeff", "")  # each of joined files may have the mark
             if self.escaped_quotes:
                 text = _replaced(text, r'\\(\\)|\\(")', r"\1\2\2")
             text = self._squeezed(rest + text + ("" if text.endswith("\n") else "\n"))
@@ -154,6 +153,14 @@ class Syntax(NamedTuple):
                 if whole and figures >= sum(len(line) > 1 for line in lines[1:]) and figures:
                     cause = f"has a quote that takes in {len(lines) - 1:,} more rows"
                     raise RowError(row, f"{cause}. {_NO_QUOTES}; if they are one cell, --quotes")
+
+
+def _lines(file: IO[str], size: int) -> str:
+    """So many characters and the rest of their line, decoded in parts that stay in the cache."""
+    parts = [file.read(min(_DECODED, size - at)) for at in range(0, size, _DECODED)]
+    if len(line := file.readline(_LONGEST_ROW)) == _LONGEST_ROW:
+        raise ValueError(f"a row is longer than the limit of {_LONGEST_ROW:,} characters")
+    return "".join([*parts, line])
 
 
 def _has_long_rows(data: bytes) -> bool:

@@ -84,14 +84,9 @@ def fit_table(
         np.random.default_rng(0) if draws else None,
     )
     batches = collector.training(stream.batches(reading.complete_rows(), len(names)))
-    first = list(itertools.islice(batches, 2))
-    rows: tuple[Any, ...] = first[0] if first else ()
-    if len(first) > 1:  # a single batch stays in memory, where it can be refined to the last digit
-        rows = (Accumulator(),)
-        # With few columns the cores are needed for reading, and BLAS's threads would spin on them.
-        with threadpool_limits(1 if len(names) <= 200 else None, "blas"):
-            for X, y in itertools.chain(first, batches):
-                rows[0].update(X, y)
+    # With few columns the cores are needed for reading, and BLAS's threads would spin on them.
+    with threadpool_limits(1 if len(names) <= 200 else None, "blas"):
+        rows = _gathered(batches)
     if not rows:
         raise ValueError(f"--test {share} holds out all of the rows")
     if share and not collector.test.rows:
@@ -100,6 +95,17 @@ def fit_table(
     test = _tested(fit, collector.test) if share else None
     units = reading.converter.units()
     return Outcome(summary(fit, *rows), reading.left_out, units, test, collector.shown)
+
+
+def _gathered(batches: Iterator[tuple[Native, Native]]) -> tuple[Any, ...]:
+    """What a solver takes. A single batch stays as it is, to be refined to the last digit."""
+    first = list(itertools.islice(batches, 2))
+    if len(first) < 2:
+        return first[0] if first else ()
+    rows = Accumulator()
+    for X, y in itertools.chain(first, batches):
+        rows.update(X, y)
+    return (rows,)
 
 
 def _tested(fit: Fit, rows: Accumulator) -> dict[str, float]:

@@ -39,7 +39,10 @@ def if_plain(text: pa.Array) -> Native | None:
 
 
 def _floats(column: pa.Array) -> Native:
-    return column.cast(pa.float64(), safe=False).to_numpy(zero_copy_only=False)
+    floats = column.cast(pa.float64(), safe=False)
+    if isinstance(floats, pa.ChunkedArray):  # Arrow joins them faster than NumPy is given them
+        floats = floats.combine_chunks()
+    return floats.to_numpy(zero_copy_only=False)
 
 
 def read(column: pa.Array, dialect: Dialect, *, truths: bool) -> Native:
