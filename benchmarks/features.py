@@ -7,6 +7,7 @@ its own, and what they return is compared.
 import functools
 import io
 import json
+import os
 import subprocess
 import sys
 import tempfile
@@ -246,6 +247,7 @@ def csv(m, n):
     file.write(",".join(["y", *map("x{}".format, range(n))]).encode() + b"\n")
     file.writelines([rows.getvalue()] * (m // len(y)))
     file.flush()
+    os.fsync(file.fileno())  # or the system would be writing it out during the timing
     script = (
         "import sys, pandas, sklearn.linear_model as L; X = pandas.read_csv(sys.argv[1]); "
         "y = X.pop('y'); print(L.LinearRegression().fit(X, y).coef_.tolist())"
