@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from command import BODY, CLEAN, FRAME, HEADER, assert_the_clean_fit, written
 from libraries import assert_close
+from oracles import exact
 
 from xpfit._cli import delimited, ledger, stream, table
 
@@ -326,6 +327,7 @@ def in_runs(lengths, top=False):
         "a row of years with a label": (inserted("2023,Year,2023,2024", 2), [0], 0),
         "years and thousands": (inserted("2023,,2023,'000", 2), [0], 0),
         "thousands below the names": (inserted("'000,,$000,$000", 2), [0], 0),
+        "thousands as a figure": (inserted(",,1000,1000", 2), [0], 0),
         "numbers below the names": (inserted("(1),,(2),(3)", 2), [0], 0),
         "the median of each group": (by_groups("Median", "Median", "median"), [0], 5),
         "a spreadsheet's maxima": (by_groups("{} Max", "Grand Max", "max"), [0], 5),
@@ -773,6 +775,21 @@ def test_points_that_may_group_thousands(fit):
 )
 def test_what_a_blank_row_parts_from_the_data(fit, below):
     assert_the_clean_fit(following_the_advice(fit, f"{CLEAN}\n{below}", [0]), len(below.split()))
+
+
+def test_a_second_table_with_the_same_header(fit):
+    text = f"{CLEAN}\n{HEADER}\n1e6,Budget,1e6,1e6\n"
+    assert_the_clean_fit(following_the_advice(fit, text, [0]), 1)
+
+
+def test_a_region_whose_population_alone_is_a_sum(fit):
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"people": rng.integers(1e4, 1e5, 40), "age": rng.uniform(30, 50, 40)})
+    rows["y"] = rng.uniform(2, 9, 40)
+    text = rows.to_csv(index=False) + f"{rows.people.sum()},40.1,5.5\n"
+    found = following_the_advice(fit, text, [0])
+    assert (found["rows"], found["rows_left_out"]) == (40, 1)
+    assert_close([*found["coef"].values()], exact(rows.values[:, :2], rows.y.values)[1], 1e-9)
 
 
 def test_a_blank_row_above_more_of_the_data(fit):

@@ -11,25 +11,27 @@ class Appendix:
     """Up to a third of the rows, below the first blank row, which begin unlike those above."""
 
     def __init__(self) -> None:
-        self._first = self._last = self._start = 0
+        self._first = self._last = self._start = self._skipped = 0
         self._range: list[Native] = []  # each column's least and greatest above the blank row
         self._begins_apart = False
         self.files_are_joined = False  # a repeated header leaves a gap as a blank row does
 
     def add(self, rows: Native, values: Native) -> None:
         """The numbers of the next rows of data, and their figures with NaN for a gap."""
-        follows_a_blank = np.diff(rows, prepend=self._last or rows[0]) > 1
+        skipped = np.diff(rows, prepend=self._last or rows[0]) - 1
         self._first, self._last = self._first or int(rows[0]), int(rows[-1])
         if not self._start:
-            stop = np.flatnonzero(follows_a_blank).min(initial=len(rows))
+            stop = np.flatnonzero(skipped > 0).min(initial=len(rows))
             self._widen(values[:stop])
             if stop < len(rows):
-                self._start, self._begins_apart = int(rows[stop]), self._is_unlike(values[stop])
+                self._start, self._skipped = int(rows[stop]), int(skipped[stop])
+                self._begins_apart = self._is_unlike(values[stop])
 
     def rows(self) -> set[int]:
         above, below = self._start - self._first, self._last - self._start
         is_near_the_end = above > max(2 * below, _FEWEST_ROWS)
-        if is_near_the_end and self._begins_apart and not self.files_are_joined:
+        is_only_a_header = self.files_are_joined and self._skipped == 1
+        if is_near_the_end and self._begins_apart and not is_only_a_header:
             return {*range(self._start, self._last + 1)}
         return set()
 

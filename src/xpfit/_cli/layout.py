@@ -81,8 +81,10 @@ class _Body(NamedTuple):
             return True
         may_date = not all(any(map(YEAR.fullmatch, column)) for column in columns)
         figures = [cell for cell in cells if any(map(str.isdigit, cell))]
-        forms = f"{_THOUSANDS}|{_YEARS}" if may_date else _THOUSANDS
-        return len(figures) > 1 and all(re.fullmatch(forms, cell) for cell in figures)
+        forms = [_THOUSANDS, _YEARS] if may_date else [_THOUSANDS]
+        if not record[0]:  # with a date or a name, this would be where some indices start
+            forms.append("1[,.]?000")
+        return len(figures) > 1 and all(re.fullmatch("|".join(forms), cell) for cell in figures)
 
     def _numbers_columns(self, record: Record, cells: list[str], below: list[str]) -> bool:
         forms = ["({})", "[{}]"]

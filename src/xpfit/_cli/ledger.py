@@ -92,7 +92,11 @@ class Ledger:
         # A sum has most of the squares. So has the 8 of 8, 4, 2, 1, …, with three quarters.
         largest = amounts**2 > 0.55 * squares
         doubling = np.isclose(amounts**2, 0.75 * squares, rtol=0.01, atol=0)
-        return self.count > 4 and is_convincing(alike(amounts, sums / 2) & largest & ~doubling)
+        adding = alike(amounts, sums / 2) & largest & ~doubling
+        # Where the others are rates, one column will do if it agrees in too many digits for chance.
+        has_digits = (np.abs(amounts) > 10_000) & (amounts % 100 != 0)
+        exactly = adding & has_digits & np.isclose(amounts, sums / 2, rtol=1e-12, atol=0)
+        return self.count > 4 and bool(is_convincing(adding) or exactly.any())
 
     def closing_mean(self) -> int | None:
         """One of the last rows that is the mean of those above it.
