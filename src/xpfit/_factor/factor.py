@@ -110,10 +110,9 @@ def merge_triangles(be: Backend, first: Array, *others: Array) -> Array:
     joint = be.algebra.qr_upper(xp.concat([first, *others], axis=-2))
     dwarfed = xp.abs(be.diagonal_of(joint[..., :count, :])) > 4 * xp.abs(be.diagonal_of(first))
 
-    def on_zeros(_: Array) -> Array:
-        return triangle_of(be, [first, *others], pivots=count)[..., : joint.shape[-2], :]
-
-    return be.branch(dwarfed, on_zeros, joint)
+    # Rows of zeros can lengthen the result, and both sides of a branch must have one shape.
+    joint = padded(be, joint, min(count + joint.shape[-2], joint.shape[-1]))
+    return be.branch(dwarfed, lambda _: triangle_of(be, [first, *others], count), joint)
 
 
 def cost_of_moving(be: Backend, factor: Factor, coef: Array, intercept: Number) -> Array:

@@ -7,7 +7,7 @@ from xpfit._backends import Array, Backend, Number, compiled
 from xpfit._data.prepare import has_room
 from xpfit._data.rows import Units
 from xpfit._factor import rank
-from xpfit._factor.factor import Factor
+from xpfit._factor.factor import Factor, merge_triangles
 from xpfit._factor.span import Span, row_space, rows_within
 from xpfit._factor.system import System, assessed, back_substituted
 from xpfit._factor.units import penalty as in_units
@@ -55,11 +55,11 @@ def inverted(
 
 
 def _with_ridge(be: Backend, factor: Factor, penalty: Array) -> Factor:
-    """That of [[√ridge I, 0], [R, qy]]. On top, the ridge's rows serve as `triangle_of`'s zeros."""
+    """That of [[R, qy], [√ridge I, 0]]."""
     xp, n = be.xp, factor.R.shape[-1]
     of_data = xp.concat([factor.R, factor.qy], axis=-1)
     of_ridge = xp.concat([be.diagonal(xp.sqrt(penalty)), xp.zeros_like(factor.qy)], axis=-1)
-    triangle = be.algebra.qr_upper(xp.concat([of_ridge, of_data], axis=-2))
+    triangle = merge_triangles(be, of_data, of_ridge)
     rest = xp.sqrt(factor.rest * factor.rest + be.squares(triangle[..., n:, n:]))
     return Factor(factor.centre, triangle[..., :n, :n], triangle[..., :n, n:], rest)
 
