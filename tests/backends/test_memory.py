@@ -81,7 +81,7 @@ def test_dependent_columns_are_refused_before_memory_runs_out(monkeypatch):
     repeated = np.column_stack([X[:, 1:], X[:, 1]])
     stream = xpfit.Accumulator().update(repeated, y)
     monkeypatch.setattr(prepare, "_NOT_WORTH_ASKING", 0)
-    monkeypatch.setattr(arrays, "free_on_host", lambda: 100 * 100**2)
+    monkeypatch.setattr(arrays, "free_on_host", lambda: 130 * 100**2)
     xpfit.normal_equation(X, y)
     for fit in (lambda: xpfit.normal_equation(repeated, y), stream.solve):
         with pytest.raises(ValueError, match=r"dependent.* GB of memory"):
@@ -90,5 +90,5 @@ def test_dependent_columns_are_refused_before_memory_runs_out(monkeypatch):
 
 def test_a_stream_keeps_to_the_memory_that_it_is_allowed():
     first, second = (xpfit.Accumulator().update(*problem(2400, 300)) for _ in range(2))
-    for work in (lambda: first.merge(second), lambda: first.solve(1.0, intercept=False)):
-        assert peak_of(work)[1] < 96 * 300**2
+    for work in (lambda: first.merge(second), lambda: first.solve(1e9, intercept=False)):
+        assert peak_of(work)[1] < 120 * 300**2

@@ -5,7 +5,7 @@ import tracemalloc
 import numpy as np
 import pytest
 from libraries import TORCH, assert_close, assert_like, host, streamed
-from oracles import assert_as_good_as_qr, exact, problem
+from oracles import assert_as_good_as_qr, error, exact, problem
 
 import xpfit
 
@@ -132,3 +132,22 @@ def test_a_ridge_that_dwarfs_the_rows(lib, ridge):
     X, y = problem()
     fit = streamed(lib, X, y, None, 20).solve(ridge)
     assert_close(ridge * host(fit.coef), ridge * exact(X, y, ridge=ridge)[1], 1e-12)
+
+
+@pytest.mark.parametrize("intercept", [False, True])
+def test_each_of_more_targets_than_rows_keeps_its_loss(lib, intercept):
+    rng = np.random.default_rng(0)
+    X, Y = np.array([[3.0], [3], [2], [90], [90]]), rng.integers(0, 9, (5, 12)).astype(float)
+    for rows in (3, 5):
+        parts = (streamed(lib, X[part], Y[part], None, 3) for part in np.split(np.r_[:rows], [2]))
+        fit = next(parts).merge(next(parts)).solve(intercept=intercept)
+        A = np.column_stack([X[:rows], np.ones(rows)][: 1 + intercept])
+        assert_close(fit.loss, np.linalg.lstsq(A, Y[:rows])[1] / (2 * rows), 1e-9, atol=1e-20)
+
+
+@pytest.mark.parametrize("ridge", [1e-6, 1e30])
+def test_a_ridge_far_from_the_size_of_wide_rows(ridge):
+    rng = np.random.default_rng(0)
+    X, y = 1e6 * rng.standard_normal((8, 20)), rng.standard_normal(8)
+    fit = xpfit.Accumulator().update(X, y).solve(ridge)
+    assert error(fit.coef, exact(X, y, ridge=ridge)[1], X) < 1e-12

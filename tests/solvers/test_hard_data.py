@@ -257,3 +257,13 @@ def test_refinement_does_not_undo_the_damping_of_a_small_ridge():
         coef = xpfit.normal_equation(case.X, case.y, ridge=case.ridge).coef
         damping = 2 ** np.round(np.log2(case.noise)) / 8  # wide rows take powers of two
         assert np.linalg.norm(damping * coef) <= np.linalg.norm(case.centred[:, -1]) / 2
+
+
+@pytest.mark.parametrize("seed", [16, 19, 23])
+def test_a_ridge_on_wide_rows_whose_columns_share_an_offset_and_differ_in_scale(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(8, 8)) @ rng.normal(size=(8, 100)) + 1e3 * rng.normal(size=100)
+    X[:, :6] = np.eye(6)[rng.integers(6, size=8)]
+    X, y = X * 2.0 ** rng.integers(-25, 26, 100), X @ rng.normal(size=100)
+    case = Case(X, y, ridge=1e-4, intercept=False)
+    assert case.error(xpfit.normal_equation(X, y, **case.options).coef) < 1e-12

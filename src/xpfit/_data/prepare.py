@@ -170,7 +170,7 @@ def memory_needed(data: Data, merging: bool = False) -> int:
     *stack, m, n = data.shape
     merging = merging or not isinstance(data, Source)
     side = m if data.wide and not merging and not data.backend.sparse else n
-    matrices = 12 if merging else 8
+    matrices = 15 if merging else 8
     return matrices * 8 * math.prod(stack) * side * side
 
 

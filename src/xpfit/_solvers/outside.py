@@ -78,11 +78,22 @@ def outside_of(be: Backend, system: System, ridge: Number, stored: Any) -> Outsi
     xp = be.xp
     penalty = xp.zeros_like(system.norms) + units.penalty(system.units, ridge)
     stretches = system.norms / xp.sqrt(penalty + tiny(be))
-    stretches = xp.where(_is_safe(stretches, 4 * eps(be)), stretches, 0.0)
+    stretches = xp.where(_is_safe(stretches * _leverage(be, system), 4 * eps(be)), stretches, 0.0)
     noise = rank.noise(be, system.factor.centre, system.squares, stored)
     held = rank.holds(be, penalty, noise) & ~system.bent
     largest = xp.max(stretches, axis=-1, keepdims=True)
     return _Beyond(penalty, stretches, xp.where(held, largest, 0.0))
+
+
+def _leverage(be: Backend, system: System) -> Array:
+    """For each column, the standardised size of the θ of least norm that predicts it, or 1.
+
+    It is large for a column that is a difference of larger ones. Their gradient's rounding reaches
+    that column magnified by it, and so does its step reach them.
+    """
+    sizing = be.algebra.qr_upper(system.norms.mT * system.inverse)
+    sizes = be.xp.sqrt(be.squares(sizing @ system.factor.R))
+    return be.xp.clip(sizes / (system.norms + tiny(be)), min=1.0)
 
 
 def _is_safe(stretch: Array, blur: Number) -> Array:
