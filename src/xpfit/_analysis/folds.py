@@ -43,9 +43,8 @@ class Division(NamedTuple):
 
     def rows_of(self, rows: Rows, fold: Native) -> Rows:
         if self.seed is None:
-            return rows.each(
-                lambda x: rows.backend.blocks.cut([x], int(fold[0]), int(fold[-1]) + 1)[0]
-            )
+            start, stop = int(fold[0]), int(fold[-1]) + 1
+            return rows.holding(rows.backend.blocks.cut(rows.arrays, start, stop))
         return only(rows, np.sort(fold))
 
 

@@ -64,6 +64,5 @@ def by_blocks(function: Callable[[slice], Native], X: Native) -> list[Native]:
     """On every core, since data that is large enough for a GPU would take minutes on one."""
     m, n = X.shape
     size = max(1_000_000 // n, 8 * n)
-    return NUMPY.blocks.each(
-        function, [slice(start, start + size) for start in range(0, m, size)], n
-    )
+    blocks = [slice(start, start + size) for start in range(0, m, size)]
+    return NUMPY.blocks.each(function, blocks, n)

@@ -137,9 +137,8 @@ class Source(Data):
     ) -> Result:
         """One pass: merge ``kernel(part, *args)`` over the parts, in order."""
         be, rows = self.backend, self.rows
-        return be.blocks.across(
-            _on_part, _Bound(merge, be), rows.arrays, (be, rows.units, kernel, args)
-        )
+        context = be, rows.units, kernel, args
+        return be.blocks.across(_on_part, _Bound(merge, be), rows.arrays, context)
 
     def fold[Result, *Arguments](
         self,

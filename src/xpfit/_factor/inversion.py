@@ -38,9 +38,8 @@ def inverted(
 
     def of_full_rank(factor: Factor) -> System:
         ridged, none = _with_ridge(be, factor, penalty), be.full(squares.shape, False, xp.bool)
-        return assessed(
-            be, ridged, be.algebra.invert_upper(ridged.R), squares, penalty, none, stored
-        )
+        inverse = be.algebra.invert_upper(ridged.R)
+        return assessed(be, ridged, inverse, squares, penalty, none, stored)
 
     if rows < n:
         system = of_least_norm()

@@ -122,9 +122,8 @@ def _whitened(
 
     def once_more(_: Any, state: tuple[Array, Array]) -> tuple[Array, Array]:
         basis, _ = state
-        basis = basis @ be.algebra.invert_upper(
-            be.algebra.qr_upper(rows_within(be, basis, kept, F, root_ridge))
-        )
+        triangle = be.algebra.qr_upper(rows_within(be, basis, kept, F, root_ridge))
+        basis = basis @ be.algebra.invert_upper(triangle)
         squares = be.squares(rows_within(be, basis, kept, F, root_ridge))
         normal = xp.all(xp.abs(squares - 1) < 0.25, axis=-1, keepdims=True)
         of_noise = xp.sum(be.squares(basis), axis=-1, keepdims=True)

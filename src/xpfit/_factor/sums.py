@@ -91,9 +91,11 @@ def _with_exact_weight(block: Rows, ones: Array, found: Products) -> Products:
 def _products(be: Backend, block: Shifted) -> Products:
     X, y, ones = block
     if y.shape[-1] > FEW_TARGETS:
-        yy = be.cast(be.squares(y))
         totals = Totals(
-            be.algebra.cross(ones, ones), be.algebra.cross(ones, X), be.algebra.cross(ones, y), yy
+            weight=be.algebra.cross(ones, ones),
+            x=be.algebra.cross(ones, X),
+            y=be.algebra.cross(ones, y),
+            yy=be.cast(be.squares(y)),
         )
         return Products(totals, be.algebra.cross(X, y), be.algebra.panels(X))
     side = be.xp.concat([y.mT, ones.mT], axis=-2).mT  # joining rows is the quicker copy

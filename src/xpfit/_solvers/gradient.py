@@ -98,9 +98,8 @@ def check_gradient(
 
         if be.derivatives.name:
             found = be.to_numpy(claimed * scales)
-            expected = be.to_numpy(
-                be.derivatives.gradient(lambda t: xp.sum(cost(t)), (theta,))[0] * scales
-            )
+            (slopes,) = be.derivatives.gradient(lambda t: xp.sum(cost(t)), (theta,))
+            expected = be.to_numpy(slopes * scales)
         else:  # J is quadratic, so a central difference is exact even for a long step
             steps = [_away(source, i) * scales for i in range(1, min(theta.shape[-2] + 2, 17))]
             found = np.stack([be.to_numpy(xp.sum(claimed * d, axis=-2)) for d in steps])
