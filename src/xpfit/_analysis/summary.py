@@ -145,4 +145,4 @@ class Summary:
 
 
 def degrees(cov: str, df_resid: int) -> float:
-    return math.nan if df_resid <= 0 else df_resid if cov == "classic" else math.inf
+    return df_resid if cov == "classic" else math.inf

@@ -107,6 +107,5 @@ class Algebra(Part):
         except (ValueError, RuntimeError):
             if a.ndim == 2:
                 return self.be.xp.full_like(a, math.nan)
-            return self.be.xp.stack(
-                [self._nan_on_failure(function, x) for x in self.be.xp.unstack(a)]
-            )
+            each = [self._nan_on_failure(function, x) for x in self.be.xp.unstack(a)]
+            return self.be.xp.stack(each)
